@@ -1,0 +1,99 @@
+"""From gradient to new weights: clipping, decay, and a real Keras optimizer on one flat variable.
+
+Weights that do not train keep a gradient and slots of zero, so no update moves them.
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dualfit.spec.network import Network
+from dualfit.spec.optimizers import SGD, Optimizer, RMSprop
+
+# The core corrects Adam's bias in float64. This late in a run, Keras's correction is exactly 1.
+_LATE = 2**62
+
+
+def keras_optimizer(optimizer: Optimizer, **changes: Any) -> keras.Optimizer:
+    """Return the Keras optimizer with a description's settings."""
+    # Keras casts a Python float to float32 first, even for a float64 model; NumPy's it leaves.
+    config = {
+        name: np.float64(value) if isinstance(value, float) else value
+        for name, value in (optimizer.get_config() | changes).items()
+        if name != "convention" and value is not None
+    }
+    return getattr(keras.optimizers, type(optimizer).__name__)(**config)
+
+
+class Update:
+    """The variables of one member, and the end of its step."""
+
+    def __init__(self, network: Network, optimizer: Optimizer) -> None:
+        self.network, self.optimizer = network, optimizer
+        weights = keras.Variable("zeros", (network.size,), network.dtype, name="dualfit_weights")
+        self.rule = keras_optimizer(optimizer, learning_rate=0.0, name="dualfit")
+        self.rule.build([weights])
+        self.rule.iterations.assign(np.int64(_LATE))
+        self.weights = weights.value
+        kept = [variable.value for variable in self.rule.variables if variable.ndim]
+        self.slots = dict(zip(optimizer.slots, kept, strict=True))
+        self.variables = [self.weights, *kept]
+
+    def penalty(self, parts: list[tf.Tensor]) -> Any:
+        """Return the sum of the regularizers."""
+        pairs = list(zip(self.network.parameters, parts, strict=True))
+        l1 = sum(p.l1 * tf.reduce_sum(tf.abs(w)) for p, w in pairs if p.l1)
+        return l1 + sum(p.l2 * tf.reduce_sum(tf.square(w)) for p, w in pairs if p.l2)
+
+    def apply(self, gradients: list[tf.Tensor], rates: tf.Tensor) -> None:
+        """Update the variables from a gradient for each parameter."""
+        optimizer, (rate, epsilon, decay) = self.optimizer, tf.unstack(rates)
+        if optimizer.clipnorm:
+            gradients = [_limit(gradient, optimizer.clipnorm) for gradient in gradients]
+        g = flatten(gradients)
+        if optimizer.global_clipnorm:
+            g = _limit(g, optimizer.global_clipnorm)
+        if optimizer.clipvalue:
+            g = tf.clip_by_value(g, -optimizer.clipvalue, optimizer.clipvalue)
+        if optimizer.weight_decay is not None:
+            shrink = self.weights * decay
+            if not all(parameter.trainable for parameter in self.network.parameters):
+                shrink *= self.network.spread("trainable")
+            if optimizer.coupled:
+                g += shrink
+            else:
+                self.weights.assign_sub(shrink)
+        if optimizer.convention == "torch" and isinstance(optimizer, SGD | RMSprop):
+            self.weights.assign_sub(rate * self._torch_direction(optimizer, g, epsilon))
+        else:
+            self.rule.epsilon = epsilon
+            self.rule.update_step(g, self.weights, rate)
+
+    def _torch_direction(self, optimizer: SGD | RMSprop, g: tf.Tensor, epsilon: tf.Tensor) -> Any:
+        """Follow the two rules of torch.optim that no setting of Keras's can express."""
+        if isinstance(optimizer, RMSprop):
+            variance = self._average("velocity", tf.square(g), optimizer.rho)
+            if optimizer.centered:
+                variance -= tf.square(self._average("average_gradient", g, optimizer.rho))
+            g /= tf.sqrt(variance) + epsilon
+        if not optimizer.momentum:
+            return g
+        m = self.slots["momentum"] * optimizer.momentum + g
+        self.slots["momentum"].assign(m)
+        return g + m * optimizer.momentum if getattr(optimizer, "nesterov", False) else m
+
+    def _average(self, slot: str, values: tf.Tensor, keep: Any) -> tf.Tensor:
+        mean = self.slots[slot] * keep + values * (1 - keep)
+        self.slots[slot].assign(mean)
+        return mean
+
+
+def flatten(parts: list[tf.Tensor]) -> tf.Tensor:
+    """Join one tensor for each parameter into a flat one."""
+    return tf.concat([tf.reshape(part, [-1]) for part in parts], 0)
+
+
+def _limit(gradient: tf.Tensor, limit: float) -> tf.Tensor:
+    return gradient * limit / tf.maximum(tf.sqrt(tf.reduce_sum(tf.square(gradient))), limit)

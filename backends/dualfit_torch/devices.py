@@ -1,0 +1,92 @@
+"""Where tapes run: straight from Python on a CPU, and as CUDA graphs on a GPU."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+
+from dualfit_torch.tape import Call, Tape
+
+T = TypeVar("T")
+
+# Held for all GPU work, since a stream cannot take other calls while it is being captured, and
+# while torch's process-wide precision is borrowed.
+_EXCLUSIVE = threading.Lock()
+_EXACT = ("none", "ieee")
+_CPU_PRODUCTS: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+
+
+def torch_device(name: str) -> torch.device:
+    """Translate one of dualfit's device names."""
+    return torch.device(name.replace("gpu", "cuda"))
+
+
+def execute(gpu: torch.device | None, work: Callable[..., T], *args: Any) -> T:
+    """Do some work without autograd and in full precision, whatever the caller has set."""
+    with torch.inference_mode():
+        if gpu:
+            with _full_precision(torch.backends.cuda.matmul), torch.cuda.stream(_stream(gpu)):
+                return work(*args)
+        # While the lock is held, an exact setting may be only another thread's loan.
+        if _CPU_PRODUCTS.fp32_precision not in _EXACT or _EXCLUSIVE.locked():
+            with _full_precision(_CPU_PRODUCTS):
+                return work(*args)
+        return work(*args)
+
+
+@contextlib.contextmanager
+def _full_precision(products: Any) -> Iterator[None]:
+    """Turn off TF32 or bfloat16 rounding for a while, if the user has turned it on."""
+    with _EXCLUSIVE:
+        found = products.fp32_precision
+        try:
+            if found not in _EXACT:
+                products.fp32_precision = "ieee"
+            yield
+        finally:
+            if found not in _EXACT:
+                products.fp32_precision = "none"  # inherit again, if that is where it came from
+                if products.fp32_precision != found:
+                    products.fp32_precision = found
+
+
+@functools.cache
+def _stream(gpu: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(gpu)  # type: ignore[no-untyped-call]
+
+
+def players(tape: Tape) -> list[Call]:
+    """Return, for each of a tape's slots, a function that makes its calls."""
+    if not tape.like.is_cuda:
+        return [functools.partial(_play, calls) for calls in tape.calls]
+    pool = torch.cuda.graph_pool_handle()  # slots never overlap, so they share their scratch
+    return [_Graph(calls, pool) for calls in tape.calls]
+
+
+def _play(calls: list[Call]) -> None:
+    for call in calls:
+        call()
+
+
+class _Graph:
+    """Plays calls once, which warms their kernels, and from then on replays their capture."""
+
+    def __init__(self, calls: list[Call], pool: Any) -> None:
+        self.calls, self.pool = calls, pool
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self) -> None:
+        if self.graph:
+            self.graph.replay()
+            return
+        _play(self.calls)
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin(self.pool, capture_error_mode="thread_local")
+        try:
+            _play(self.calls)
+        finally:
+            graph.capture_end()
+        self.graph = graph

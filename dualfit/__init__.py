@@ -1,0 +1,126 @@
+"""Describe a dense network once; train it on PyTorch or TensorFlow, fast, to the same numbers."""
+
+from typing import TYPE_CHECKING, Any
+
+from dualfit import (
+    activations,
+    callbacks,
+    datasets,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    models,
+    optimizers,
+    regularizers,
+    saving,
+    unsupported,
+    utils,
+)
+from dualfit.callbacks import (
+    Callback,
+    CSVLogger,
+    EarlyStopping,
+    History,
+    LambdaCallback,
+    ModelCheckpoint,
+    ReduceLROnPlateau,
+)
+from dualfit.comparison import Comparison, compare
+from dualfit.errors import (
+    BackendError,
+    DataError,
+    DivergenceError,
+    DualfitError,
+    DualfitWarning,
+    FileError,
+    SettingError,
+    require,
+)
+from dualfit.layers import (
+    Activation,
+    BatchNormalization,
+    Dense,
+    Dropout,
+    Flatten,
+    Input,
+    LayerNormalization,
+    LeakyReLU,
+    Normalization,
+    ReLU,
+    Softmax,
+)
+from dualfit.line import Line
+from dualfit.many import fit_many
+from dualfit.model import Sequential
+from dualfit.models import load
+from dualfit.optimizers import SGD, Adam, AdamW, RMSprop
+from dualfit.porting.convert import from_keras, from_torch
+from dualfit.trainer import Trainer, set_backend
+
+if TYPE_CHECKING:
+    from dualfit.tables.estimators import DenseClassifier as DenseClassifier
+    from dualfit.tables.estimators import DenseRegressor as DenseRegressor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "SGD",
+    "Activation",
+    "Adam",
+    "AdamW",
+    "BackendError",
+    "BatchNormalization",
+    "CSVLogger",
+    "Callback",
+    "Comparison",
+    "DataError",
+    "Dense",
+    "DivergenceError",
+    "Dropout",
+    "DualfitError",
+    "DualfitWarning",
+    "EarlyStopping",
+    "FileError",
+    "Flatten",
+    "History",
+    "Input",
+    "LambdaCallback",
+    "LayerNormalization",
+    "LeakyReLU",
+    "Line",
+    "ModelCheckpoint",
+    "Normalization",
+    "RMSprop",
+    "ReLU",
+    "ReduceLROnPlateau",
+    "Sequential",
+    "SettingError",
+    "Softmax",
+    "Trainer",
+    "activations",
+    "callbacks",
+    "compare",
+    "datasets",
+    "fit_many",
+    "from_keras",
+    "from_torch",
+    "initializers",
+    "layers",
+    "load",
+    "losses",
+    "metrics",
+    "models",
+    "optimizers",
+    "regularizers",
+    "saving",
+    "set_backend",
+    "utils",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # The estimators load scikit-learn, which is slow and optional.
+    if name in ("DenseClassifier", "DenseRegressor"):
+        return getattr(require("dualfit.tables.estimators", "tables"), name)
+    return unsupported.explain(__name__)(name)

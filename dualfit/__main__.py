@@ -1,0 +1,5 @@
+"""`python -m dualfit`."""
+
+from dualfit.cli import main
+
+main()

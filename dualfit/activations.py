@@ -1,0 +1,13 @@
+"""Activations, as in `keras.activations`. Here each is just its name."""
+
+linear = "linear"
+relu = "relu"
+tanh = "tanh"
+sigmoid = "sigmoid"
+softmax = "softmax"
+gelu = "gelu"
+silu = swish = "silu"
+elu = "elu"
+selu = "selu"
+leaky_relu = "leaky_relu"
+softplus = "softplus"

@@ -1,0 +1,38 @@
+"""The `dualfit` command."""
+
+import os
+import sys
+import warnings
+from typing import Any, NoReturn
+
+import typer
+
+from dualfit.cli.commands import app
+from dualfit.errors import DualfitError
+from dualfit.training.progress import printable
+
+
+def main() -> NoReturn:
+    """Run the command. An error is a line on standard error, and exit status 2."""
+    # The process is ours, so TensorFlow's start-up chatter can be turned off.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # its notice ignores the log level
+    warnings.showwarning = _show_warning
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = app(standalone_mode=False)
+    except DualfitError as error:
+        _fail(error)
+    except typer.TyperException as error:
+        _fail(f"{error.format_message()} See dualfit --help.")
+    sys.exit(status)
+
+
+def _fail(message: object) -> NoReturn:
+    print(f"dualfit: {printable(message)}", file=sys.stderr)
+    sys.exit(2)
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    print(f"dualfit: warning: {printable(message)}", file=sys.stderr)

@@ -1,0 +1,177 @@
+"""The seam between the core, which decides, and a backend, which computes.
+
+Shapes below use: members (models trained as a stack), steps, batch (rows a step), size (numbers in
+a model's weights) and slots (arrays that the optimizer keeps beside them). A *state* is an array
+of (1 + slots, members, size): the weights, then each slot.
+"""
+
+import abc
+import functools
+import importlib
+import importlib.util
+import os
+import re
+import threading
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, ClassVar, NamedTuple
+
+from dualfit.errors import BackendError, install_command, nearest
+from dualfit.spec.checks import Array, refuse
+from dualfit.spec.recipe import Recipe
+
+BUILT_IN = ("torch", "tensorflow")
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Checked rows in the recipe's dtype. A backend never writes to them."""
+
+    x: Array  # (rows, inputs)
+    y: Array | None = None  # (rows, targets)
+    # A backend may keep its device's copy here, where it lives as long as the data does.
+    copies: dict[object, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Steps to take, with everything random or conventional already decided.
+
+    Every step has the same shape. A short batch is padded with rows whose share is 0.
+    """
+
+    rows: Array  # (steps, members, batch): indices into the data
+    shares: Array  # (steps, members, batch): a step's loss is sum(share * row loss) + penalties
+    sizes: Array  # (steps, members): how many of the rows are real; they come first
+    rates: Array  # (steps, members, 3): see Optimizer.rates
+    offsets: Array  # (steps, members, dropout stages): see dropout_pool
+    marks: Array  # rising counts of steps after which the state is wanted; the last is all of them
+    keep_outputs: bool
+    planned: int  # steps in the whole fit, times members: for deciding what is worth compiling
+
+
+class Result(NamedTuple):
+    """What came of a block."""
+
+    states: Array  # (marks, 1 + slots, members, size)
+    losses: Array  # (steps, members), each taken before its update
+    outputs: Array | None  # (steps, members, batch, outputs), if they were asked for
+
+
+class Trainer(abc.ABC):
+    """A backend: compiled code and buffers for one recipe on one device.
+
+    It owns no model. The core shares it among models of one recipe and holds `lock` during calls.
+    Arrays that it returns belong to the caller, and those that it is given never change.
+    """
+
+    name: ClassVar[str]
+
+    def __init__(self, recipe: Recipe, device: str) -> None:
+        self.recipe, self.device = recipe, device
+        self.lock = threading.Lock()
+
+    @classmethod
+    @abc.abstractmethod
+    def devices(cls) -> list[str]:
+        """List what the backend can run on: "cpu", then "gpu:0", "gpu:1" and so on."""
+
+    @abc.abstractmethod
+    def run(self, state: Array, data: Data, block: Block) -> Result:
+        """Take a block's steps from a state. Where blocks are cut must change no bit."""
+
+    @abc.abstractmethod
+    def forward(self, weights: Array, data: Data) -> tuple[Array, Array | None]:
+        """Apply weights of (members, size) without training.
+
+        Return the outputs, (members, rows, outputs), and if the data has targets, each row's loss,
+        (members, rows).
+        """
+
+
+Backend = str | type[Trainer]
+
+_chosen: Backend | None = None
+
+
+def set_backend(backend: Backend | None) -> None:
+    """Choose the backend of later models that name none. None goes back to `DUALFIT_BACKEND`."""
+    global _chosen
+    _chosen = None if backend is None else choose_backend(backend)
+
+
+def choose_backend(backend: Backend | None) -> Backend:
+    """Apply the order of choice and check the result, importing no framework."""
+    label = "backend"
+    if backend is None:
+        backend = _chosen
+    if backend is None:
+        label, backend = "DUALFIT_BACKEND", os.environ.get("DUALFIT_BACKEND", "").strip() or "torch"
+    if isinstance(backend, type) and issubclass(backend, Trainer):
+        return backend
+    if not isinstance(backend, str):
+        raise refuse(label, "a name such as 'torch', or a Trainer class", backend)
+    name = backend.lower()
+    if name not in BUILT_IN and not (name.isidentifier() and _found(f"dualfit_{name}")):
+        raise BackendError(f"{label} cannot be {backend!r}. {nearest(name, BUILT_IN)}")
+    return name
+
+
+def backend_name(backend: Backend) -> str:
+    """Return a backend's name."""
+    return backend if isinstance(backend, str) else getattr(backend, "name", backend.__name__)
+
+
+def installed_backends() -> list[str]:
+    """List the built-in backends whose framework is installed."""
+    return [name for name in BUILT_IN if _found(name)]
+
+
+def _found(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def backend_module(name: str, part: str = "") -> ModuleType:
+    """Import the package `dualfit_NAME`, or one of its modules."""
+    try:
+        return importlib.import_module(f"dualfit_{name}.{part}".rstrip("."))
+    except ImportError as error:
+        cures = {"torch": "run pip install torch", "tensorflow": install_command("tensorflow")}
+        cure = cures.get(name, "install what it needs")
+        raise BackendError(f"The {name} backend cannot be loaded ({error}): {cure}.") from error
+
+
+def trainer_class(backend: Backend) -> type[Trainer]:
+    """Return a backend's Trainer: for a name, what its package exports as `Trainer`."""
+    found: type[Trainer] = backend_module(backend).Trainer if isinstance(backend, str) else backend
+    return found
+
+
+def check_device(device: object) -> str:
+    """Check the spelling of a device."""
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|gpu(:\d+)?", device.lower()):
+        raise refuse("device", "'auto', 'cpu', 'gpu' or a numbered one such as 'gpu:1'", device)
+    return device.lower()
+
+
+@functools.cache
+def find_device(backend: Backend, device: str) -> str:
+    """Return the device that a request stands for. "auto" is the first GPU, or else the CPU."""
+    if device == "cpu":
+        return device
+    found = trainer_class(backend).devices()
+    if device == "auto":
+        return "gpu:0" if "gpu:0" in found else "cpu"
+    wanted = f"gpu:{int(device.partition(':')[2] or 0)}"
+    if wanted not in found:
+        raise BackendError(
+            f"device={device!r} was asked for, but {backend_name(backend)} finds only "
+            f"{', '.join(found)}. Use device='auto', or install a GPU build of the framework."
+        )
+    return wanted
+
+
+@functools.lru_cache(maxsize=16)
+def get_trainer(backend: Backend, recipe: Recipe, device: str) -> Trainer:
+    """Return the trainer for a recipe. Only the most recently used are kept."""
+    return trainer_class(backend)(recipe, find_device(backend, device))
