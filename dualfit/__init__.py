@@ -55,7 +55,8 @@ from dualfit.many import fit_many
 from dualfit.model import Sequential
 from dualfit.models import load
 from dualfit.optimizers import SGD, Adam, AdamW, RMSprop
-from dualfit.porting.convert import from_keras, from_torch
+from dualfit.porting.convert import copy_weights, from_keras, from_torch
+from dualfit.porting.diagnosis import Diagnosis, diagnose
 from dualfit.trainer import Trainer, set_backend
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ __all__ = [
     "Comparison",
     "DataError",
     "Dense",
+    "Diagnosis",
     "DivergenceError",
     "Dropout",
     "DualfitError",
@@ -101,7 +103,9 @@ __all__ = [
     "activations",
     "callbacks",
     "compare",
+    "copy_weights",
     "datasets",
+    "diagnose",
     "fit_many",
     "from_keras",
     "from_torch",

@@ -21,7 +21,8 @@ class Gaps:
         self.loss: list[float] = []
         self.weight: list[float] = []
         self.first_divergence: int | None = None  # a step, counted from 1
-        self.place = ""  # what differed most at that step
+        self.layer: str | None = None  # whose weights differed most at that step, if any did
+        self.place = "the loss"
         self._scales = np.array([floor, 0.0])
 
     def add(self, losses: Array, weights: Array) -> None:
@@ -39,14 +40,15 @@ class Gaps:
         if self.first_divergence is None and len(parted):
             step = parted[0]
             self.first_divergence = len(self.loss) + int(step) + 1
-            moved = gaps[step, 1] > self.tolerance
-            self.place = self._name(int(apart[step].argmax())) if moved else "the loss"
+            if gaps[step, 1] > self.tolerance:
+                self.layer, weight = self._owner(int(apart[step].argmax()))
+                self.place = f"the {weight} of layer {self.layer!r}"
         self.loss += gaps[:, 0].tolist()
         self.weight += gaps[:, 1].tolist()
 
-    def _name(self, position: int) -> str:
+    def _owner(self, position: int) -> tuple[str | None, str]:
         return next(
-            f"the {parameter.name} of layer {layer.name!r}"
+            (layer.name, parameter.name)
             for layer, owned in zip(self.network.layers, self.network.owned, strict=True)
             for parameter in owned
             if position < parameter.span.stop

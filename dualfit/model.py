@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from dualfit import checkpoint, records
 from dualfit.errors import SettingError, nearest, require
+from dualfit.export import export
 from dualfit.files import PathLike, check_path, replacing
 from dualfit.line import Line, line_of
 from dualfit.spec import checks, losses, optimizers
@@ -14,7 +15,6 @@ from dualfit.spec.blueprint import Blueprint
 from dualfit.spec.checks import Array, strict
 from dualfit.spec.description import serialize
 from dualfit.spec.layers import Layer, checked_weights
-from dualfit.spec.recipe import output_head
 from dualfit.summary import summarize
 from dualfit.trainer import Backend, backend_module, backend_name
 from dualfit.training import inference
@@ -52,9 +52,7 @@ class Sequential(Learner):
         """
         if loss is None:
             raise SettingError("compile needs a loss, such as loss='mse'.")
-        chosen = optimizers.get(optimizer), losses.get(loss), get_all(metrics)
-        output_head(self.flat_layers(), chosen[1])
-        self._set_training(*chosen)
+        self._set_training(optimizers.get(optimizer), losses.get(loss), get_all(metrics))
 
     @strict
     def fit(
@@ -281,16 +279,21 @@ class Sequential(Learner):
         return _converter("tensorflow").build(self.blueprint())
 
     def to_torch(self) -> Any:
-        """Return a `torch.nn.Sequential` with the same weights, in eval mode."""
+        """Return a `torch.nn.Sequential` with the same weights. Call its `eval()` to predict."""
         return _converter("torch").build(self.blueprint())
 
     def to_torch_optimizer(self, module: Any) -> Any:
-        """Return a `torch.optim` optimizer that trains the result of `to_torch` as `fit` would."""
-        return _converter("torch").build_optimizer(self.blueprint(compiled=True), module)
+        """Return a `torch.optim` optimizer that updates a module as `fit` updates this model.
+
+        The module is the result of `to_torch`, or a port with the same weights in the same order.
+        """
+        self._require("optimizer")
+        return _converter("torch").build_optimizer(self.blueprint(), module)
 
     def to_torch_loss(self, module: Any) -> Any:
-        """Return `loss(outputs, targets)` for the result of `to_torch`, penalties included."""
-        return _converter("torch").build_loss(self.blueprint(compiled=True), module)
+        """Return `loss(outputs, targets)` for such a module, penalties included."""
+        self._require("loss")
+        return _converter("torch").build_loss(self.blueprint(), module)
 
     @strict
     def export(self, filepath: PathLike, format: str | None = None) -> None:
@@ -299,14 +302,10 @@ class Sequential(Learner):
         `"torch"` and `"keras"` give a Python script, with the weights in a file beside it. `"onnx"`,
         the default for a name that ends in .onnx, gives an ONNX file.
         """
-        require("dualfit.export", "onnx").export(self.blueprint(), filepath, format, self.columns)
+        export(self.blueprint(), check_path("filepath", filepath), format, self.columns)
 
-    def blueprint(self, compiled: bool = False) -> Blueprint:
+    def blueprint(self) -> Blueprint:
         """Return the model as the plain descriptions that converters take."""
-        if compiled and self.optimizer is None:
-            raise SettingError(
-                "The model is not compiled; call model.compile('adam', 'mse') first."
-            )
         network, (values, step, _) = self.network, self.state
         described = [serialize(metric.replace(name=metric._key)) for metric in self.metrics]
         return Blueprint(

@@ -135,6 +135,7 @@ def parity_figure(outcomes: Sequence[Any]) -> Figure:
         top.set(title=tutorial.name, xlabel="x", ylabel="y")
         top.legend()
         _draw_losses(bottom, runs)
+        bottom.set_xscale("log")
     return figure
 
 

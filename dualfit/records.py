@@ -74,18 +74,13 @@ def record(model: Learner) -> Checkpoint:
         if isinstance(layer, Normalization) and layer._adapted:
             named = zip(_STATISTICS, layer._statistics, strict=True)
         tensors |= {f"layers.{number}.{name}": value for name, value in named}
-    compiled = None
-    if model.optimizer:
-        slots = zip(model.optimizer.slots, state.values[1:], strict=True)
-        tensors |= {f"optimizer.{name}": values for name, values in slots}
-        compiled = {
-            "optimizer": serialize(model.optimizer),
-            "loss": serialize(model.loss),
-            "metrics": [serialize(metric) for metric in model.metrics],
-        }
+    slots = zip(model.optimizer.slots if model.optimizer else (), state.values[1:], strict=True)
+    tensors |= {f"optimizer.{name}": values for name, values in slots}
     metadata = {
         "model": describe(model),
-        "compile": compiled,
+        "optimizer": serialize(model.optimizer),
+        "loss": serialize(model.loss),
+        "metrics": [serialize(metric) for metric in model.metrics],
         "step": state.step,
         "epoch": state.epoch,
         "columns": serialize(model.columns),
@@ -122,9 +117,11 @@ def restore(kind: type[M], checkpoint: Checkpoint, backend: Backend | None) -> M
             layer._assign([take(f"layers.{number}.{name}", dtype) for name, dtype in kinds])
 
     model = assemble(kind, metadata["model"], backend, fill)
-    if compiled := metadata["compile"]:
-        optimizer, loss = optimizers.get(compiled["optimizer"]), losses.get(compiled["loss"])
-        model._set_training(optimizer, loss, metrics.get_all(compiled["metrics"]))
+    model._set_training(
+        None if metadata["optimizer"] is None else optimizers.get(metadata["optimizer"]),
+        None if metadata["loss"] is None else losses.get(metadata["loss"]),
+        metrics.get_all(metadata["metrics"]),
+    )
     names = model.optimizer.slots if model.optimizer else ()
     values = np.stack(
         [model.state.values[0], *(take(f"optimizer.{n}", model.dtype) for n in names)]

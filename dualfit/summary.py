@@ -22,7 +22,7 @@ def summarize(model: Learner) -> Report:
         total = sum(layer.count_params() for layer in model.network.layers)
         trained = sum(p.span.stop - p.span.start for p in model.network.parameters if p.trainable)
         notes = [f"Total params: {total:,} ({trained:,} trainable)"]
-    if model.optimizer:
+    if model.optimizer or model.loss:
         notes += [f"Optimizer: {model.optimizer!r}", f"Loss: {model.loss!r}"]
     title = f"Model: {model.name} ({backend_name(model.backend)}, {model.dtype}, seed {model.seed})"
     return Report(title, ("Layer", "Type", "Output shape", "Params"), rows, "lllr", notes)

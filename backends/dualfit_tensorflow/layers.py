@@ -7,27 +7,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from dualfit.spec.layers import BatchNormalization, Dropout, Layer
+from dualfit.spec.layers import BatchNormalization, Dense, Dropout
 from dualfit.spec.network import Stage
 from dualfit.spec.normalization import Normalization
 from dualfit.spec.randomness import dropout_pool
 from dualfit.spec.recipe import Recipe
 from dualfit_tensorflow.activations import activate
+from dualfit_tensorflow.calls import NAMES, layer_call
 
 Weights = dict[str, tf.Tensor]
-
-
-def keras_layer(layer: Layer, dtype: str, **changes: Any) -> keras.Layer:
-    """Return the Keras layer that a description stands for. Making it draws no random numbers."""
-    config = {
-        name: "zeros" if name.endswith("_initializer") else value
-        for name, value in layer.get_config().items()
-        if name not in ("input_shape", "input_dim", "convention")
-    }
-    for name in ("kernel_regularizer", "bias_regularizer"):
-        if penalty := config.get(name):
-            config[name] = getattr(keras.regularizers, penalty["class_name"])(**penalty["config"])
-    return getattr(keras.layers, type(layer).__name__)(**config | changes, dtype=dtype)
 
 
 @dataclass
@@ -50,9 +38,13 @@ class Chain:
     def _build(self, stage: Stage, number: int) -> keras.Layer | None:
         if stage.function or type(stage.layer) in (Dropout, Normalization):
             return None
-        plain = {"activation": None} if hasattr(stage.layer, "activation") else {}
+        # Its own weights are never used, and zeros leave Python's random generator alone.
+        plain = {"activation": None, "kernel_initializer": "zeros", "bias_initializer": "zeros"}
+        if not isinstance(stage.layer, Dense):
+            plain = {"beta_initializer": "zeros", "gamma_initializer": "zeros"}
         name = f"dualfit_{number}"  # an unnamed layer would use up one of Keras's numbered names
-        layer = keras_layer(stage.layer, self.recipe.dtype, name=name, trainable=True, **plain)
+        call = layer_call(stage.layer, name=name, dtype=self.recipe.dtype, trainable=True, **plain)
+        layer = call.make(NAMES)
         layer.build((None, stage.inputs))
         return layer
 

@@ -11,7 +11,7 @@ from dualfit.spec.losses import Loss
 def dense_targets(loss: Loss, y: tf.Tensor, outputs: int) -> tf.Tensor:
     """Return a target for each output: labels made one-hot, and smoothing applied."""
     if isinstance(loss, losses.SparseCategoricalCrossentropy):
-        return tf.cast(y == tf.range(outputs, dtype=y.dtype), y.dtype)
+        y = tf.cast(y == tf.range(outputs, dtype=y.dtype), y.dtype)
     if smoothing := getattr(loss, "label_smoothing", 0.0):
         classes = outputs if isinstance(loss, losses.Categorical) else 2
         return y * (1 - smoothing) + smoothing / classes

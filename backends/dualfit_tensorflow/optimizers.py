@@ -11,20 +11,10 @@ import tensorflow as tf
 
 from dualfit.spec.network import Network
 from dualfit.spec.optimizers import SGD, Optimizer, RMSprop
+from dualfit_tensorflow.calls import NAMES, optimizer_call
 
 # The core corrects Adam's bias in float64. This late in a run, Keras's correction is exactly 1.
 _LATE = 2**62
-
-
-def keras_optimizer(optimizer: Optimizer, **changes: Any) -> keras.Optimizer:
-    """Return the Keras optimizer with a description's settings."""
-    # Keras casts a Python float to float32 first, even for a float64 model; NumPy's it leaves.
-    config = {
-        name: np.float64(value) if isinstance(value, float) else value
-        for name, value in (optimizer.get_config() | changes).items()
-        if name != "convention" and value is not None
-    }
-    return getattr(keras.optimizers, type(optimizer).__name__)(**config)
 
 
 class Update:
@@ -33,7 +23,8 @@ class Update:
     def __init__(self, network: Network, optimizer: Optimizer) -> None:
         self.network, self.optimizer = network, optimizer
         weights = keras.Variable("zeros", (network.size,), network.dtype, name="dualfit_weights")
-        self.rule = keras_optimizer(optimizer, learning_rate=0.0, name="dualfit")
+        call = optimizer_call(optimizer, "float64", learning_rate=0.0, name="dualfit")
+        self.rule = call.make(NAMES)
         self.rule.build([weights])
         self.rule.iterations.assign(np.int64(_LATE))
         self.weights = weights.value

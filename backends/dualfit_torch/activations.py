@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dualfit.spec.layers import SELU_ALPHA, SELU_SCALE, Function
+from dualfit_torch.standalone import BoundedReLU
 from dualfit_torch.tape import Tape
 
 aten = torch.ops.aten
@@ -50,16 +51,14 @@ def activate(tape: Tape, f: Function, x: Tensor, y: Tensor) -> Callable[[Tensor]
         case "softmax":
             tape.add(lambda x, y: y.copy_(x.softmax(-1)), x, y)
             return lambda dy: tape.add(_softmax_backward, dy, y)
+        case "log_softmax":
+            tape.add(lambda x, y: y.copy_(x.log_softmax(-1)), x, y)
+            return lambda dy: tape.add(lambda dy, y: dy.sub_(y.exp() * dy.sum(-1, True)), dy, y)
         case "bounded_relu":
-            tape.add(lambda x, y: y.copy_(bounded_relu(x, f)), x, y)
+            rectifier = BoundedReLU(f.ceiling, f.slope, f.threshold).forward
+            tape.add(lambda x, y: y.copy_(rectifier(x)), x, y)
             return lambda dy: tape.add(_bounded_relu_backward, dy, x, f)
     raise NotImplementedError(f.name)
-
-
-def bounded_relu(x: Tensor, f: Function) -> Tensor:
-    """Keras's ReLU layer in full."""
-    above = x if f.ceiling is None else x.clamp_max(f.ceiling)
-    return torch.where(x > f.threshold, above, f.slope * (x - f.threshold))
 
 
 def _bounded_relu_backward(dy: Tensor, x: Tensor, f: Function) -> None:

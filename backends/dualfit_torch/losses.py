@@ -11,7 +11,7 @@ from dualfit_torch.tape import Tape
 def dense_targets(loss: Loss, y: Tensor, outputs: int) -> Tensor:
     """Return a target for each output: labels made one-hot, and smoothing applied."""
     if isinstance(loss, losses.SparseCategoricalCrossentropy):
-        return (y == torch.arange(outputs, device=y.device)).to(y.dtype)
+        y = (y == torch.arange(outputs, device=y.device)).to(y.dtype)
     if smoothing := getattr(loss, "label_smoothing", 0.0):
         classes = outputs if isinstance(loss, losses.Categorical) else 2
         return y * (1 - smoothing) + smoothing / classes

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.errors import warn
+from dualfit.errors import SettingError, warn
 from dualfit.files import check_path
 from dualfit.model import Sequential
-from dualfit.spec.blueprint import Blueprint
+from dualfit.spec.blueprint import Blueprint, holding
 from dualfit.spec.checks import strict
-from dualfit.spec.layers import Input
+from dualfit.spec.layers import Activation, Dense, Input, Layer
 from dualfit.trainer import Backend, backend_module
 from dualfit.training.learner import State
+from dualfit.training.metrics import get_all
 
 
 @strict
@@ -47,7 +48,20 @@ def from_torch(
     objects are not changed.
     """
     blueprint = backend_module("torch", "convert").describe(module, optimizer, loss, input_shape)
+    blueprint.layers = _fused(blueprint.layers)
     return _assemble(blueprint, backend, seed)
+
+
+def _fused(layers: list[Layer]) -> list[Layer]:
+    """Fold each activation into the Dense before it, as Keras users would write it."""
+    fused: list[Layer] = []
+    for layer in layers:
+        last = fused[-1] if fused else None
+        if isinstance(layer, Activation) and isinstance(last, Dense) and not last.activation:
+            fused[-1] = holding(last.replace(activation=layer.activation), last._values)
+        else:
+            fused.append(layer)
+    return fused
 
 
 def _assemble(blueprint: Blueprint, backend: Backend | None, seed: int | None) -> Sequential:
@@ -55,13 +69,24 @@ def _assemble(blueprint: Blueprint, backend: Backend | None, seed: int | None) -
     model = Sequential(
         layers, name=blueprint.name, backend=backend, seed=seed, dtype=blueprint.dtype
     )
-    if blueprint.loss and blueprint.optimizer:
-        model.compile(blueprint.optimizer, blueprint.loss, metrics=blueprint.metrics)
-        values = model.state.values
-        if blueprint.slots is not None:
-            slots = blueprint.slots * model.network.spread("trainable")
-            values = np.concatenate([values[:1], slots], dtype=model.dtype)
+    metrics = []
+    for metric in blueprint.metrics:
+        try:
+            metrics += get_all([metric])
+        except SettingError as error:  # it has no part in training, so the rest is still of use
+            warn(f"A metric is left behind. {error}")
+    model._set_training(blueprint.optimizer, blueprint.loss, metrics)
+    if blueprint.slots is not None:
+        slots = blueprint.slots * model.network.spread("trainable")
+        values = np.concatenate([model.state.values[:1], slots], dtype=model.dtype)
         model.state = State(values, blueprint.step, 0)
     for note in blueprint.notes:
         warn(note)
     return model
+
+
+@strict
+def copy_weights(keras_model: Any, module: Any) -> None:
+    """Copy a Keras model's weights into a torch port of it, in place, transposing the kernels."""
+    blueprint = backend_module("tensorflow", "convert").describe(keras_model)
+    backend_module("torch", "convert").copy_weights(blueprint, module)

@@ -65,6 +65,11 @@ class Description:
         ]
         return f"{type(self).__name__}({', '.join(arguments)})"
 
+    @classmethod
+    def members(cls) -> list[type[Self]]:
+        """List the classes that extend this one."""
+        return [kind for kind in _CLASSES if issubclass(kind, cls) and kind is not cls]
+
     def given(self) -> dict[str, Any]:
         """Return the settings that differ from their defaults."""
         return {
@@ -112,7 +117,7 @@ def resolve(family: type[D], label: str, value: Any, aliases: Mapping[str, str] 
         kind = family.__name__.lower()
         error = refuse(label, f"one of dualfit's own {kind} objects, or its name", value)
         raise SettingError(f"{error} {LEFT_OUT}") if callable(value) else error
-    members = {c.__name__.lower(): c for c in _CLASSES if issubclass(c, family) and c is not family}
+    members = {c.__name__.lower(): c for c in family.members()}
     member = members.get(aliases.get(value.lower(), value).lower().replace("_", ""))
     if member is None:
         names = [*(snake_case(known.__name__) for known in members.values()), *aliases]

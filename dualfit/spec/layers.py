@@ -29,7 +29,7 @@ from dualfit.spec.regularizers import AnyRegularizer, Regularizer
 
 ACTIVATIONS = (
     *("linear", "relu", "tanh", "sigmoid", "softmax"),
-    *("gelu", "silu", "elu", "selu", "leaky_relu", "softplus"),
+    *("gelu", "silu", "elu", "selu", "leaky_relu", "softplus", "log_softmax"),
 )
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 SOFTMAX_OF_ONE = "Softmax over one unit always gives 1. Use 'sigmoid' for a yes-or-no output."

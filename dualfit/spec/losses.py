@@ -42,22 +42,21 @@ class Huber(Loss):
 class _Crossentropy(Loss):
     # Backends always get logits: the core takes a final sigmoid or softmax off the network.
     from_logits: Flag = False
+    label_smoothing: Proportion = 0.0
 
 
 class BinaryCrossentropy(_Crossentropy):
     """For yes-or-no outputs, with targets from 0 to 1."""
 
-    label_smoothing: Proportion = 0.0
-
 
 class CategoricalCrossentropy(_Crossentropy):
     """For one class a row, with one-hot targets: `-sum(target * log(probability))`."""
 
-    label_smoothing: Proportion = 0.0
-
 
 class SparseCategoricalCrossentropy(_Crossentropy):
     """For one class a row, with labels 0, 1, 2 and so on: `-log(probability[label])`."""
+
+    label_smoothing: Proportion = dataclasses.field(default=0.0, kw_only=True)
 
 
 Crossentropy = _Crossentropy

@@ -93,7 +93,7 @@ class Network:
         self.shapes.append(layer.output_shape(shape))
         inputs, outputs = math.prod(shape), math.prod(self.shapes[-1])
         specs = layer.weight_specs(inputs)
-        softmax = function is not None and function.name == "softmax"
+        softmax = function is not None and function.name.endswith("softmax")
         if len(shape) > 1 and (specs or softmax):
             raise SettingError(
                 f"Layer {layer.name!r} takes flat rows, but gets rows of shape {shape}. "

@@ -1,6 +1,7 @@
 """Learning rates that change with the step, counted from 0. Call one with a step to read it."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,28 +9,51 @@ import numpy as np
 from dualfit.spec.checks import Count, Flag, Index, NonNegative, Text
 from dualfit.spec.description import Description
 
+# The formulas are functions of their own so that an exported script can carry them.
+
+
+def exponential_decay(step: Any, start: float, steps: int, rate: float, staircase: bool) -> Any:
+    return start * rate ** (step // steps if staircase else step / steps)
+
+
+def cosine_decay(
+    step: Any, start: float, peak: float, warmup: int, steps: int, alpha: float
+) -> Any:
+    climbing = start + (peak - start) * step / max(warmup, 1)
+    done = np.minimum((step - warmup) / steps, 1)
+    falling = peak * ((1 - alpha) * (1 + np.cos(np.pi * done)) / 2 + alpha)
+    return np.where(step < warmup, climbing, falling)[()]
+
 
 class LearningRateSchedule(Description):
     """A learning rate for every step."""
 
     name: Text | None = dataclasses.field(default=None, kw_only=True)
 
-    def __call__(self, step: Any) -> Any:
+    def formula(self) -> functools.partial[Any]:
+        """Return the schedule as a plain function of the step."""
         raise NotImplementedError
+
+    def __call__(self, step: Any) -> Any:
+        return self.formula()(np.asarray(step))
 
 
 class ExponentialDecay(LearningRateSchedule):
-    """`initial_learning_rate * decay_rate ** (step / decay_steps)`; `staircase` floors the power."""
+    """`initial_learning_rate * decay_rate ** (step / decay_steps)`, in jumps if `staircase`."""
 
     initial_learning_rate: NonNegative
     decay_steps: Count
     decay_rate: NonNegative
     staircase: Flag = False
 
-    def __call__(self, step: Any) -> Any:
-        periods = np.divide(step, self.decay_steps)
-        periods = np.floor(periods) if self.staircase else periods
-        return self.initial_learning_rate * self.decay_rate**periods
+    def formula(self) -> functools.partial[Any]:
+        return functools.partial(
+            exponential_decay,
+            start=self.initial_learning_rate,
+            steps=self.decay_steps,
+            rate=self.decay_rate,
+            staircase=self.staircase,
+        )
 
 
 class CosineDecay(LearningRateSchedule):
@@ -45,10 +69,14 @@ class CosineDecay(LearningRateSchedule):
     warmup_target: NonNegative | None = None
     warmup_steps: Index = 0
 
-    def __call__(self, step: Any) -> Any:
+    def formula(self) -> functools.partial[Any]:
         start, target = self.initial_learning_rate, self.warmup_target
         peak, warmup = (start, 0) if target is None else (target, self.warmup_steps)
-        climbing = start + (peak - start) * np.divide(step, max(warmup, 1))
-        done = np.minimum(np.subtract(step, warmup) / self.decay_steps, 1)
-        falling = peak * ((1 - self.alpha) * (1 + np.cos(np.pi * done)) / 2 + self.alpha)
-        return np.where(np.less(step, warmup), climbing, falling)[()]
+        return functools.partial(
+            cosine_decay,
+            start=start,
+            peak=peak,
+            warmup=warmup,
+            steps=self.decay_steps,
+            alpha=self.alpha,
+        )

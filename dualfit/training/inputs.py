@@ -8,6 +8,7 @@ import numpy as np
 from dualfit.errors import DataError, SettingError
 from dualfit.spec.arrays import Source
 from dualfit.spec.checks import Array
+from dualfit.spec.layers import Flatten
 from dualfit.spec.network import Network
 from dualfit.spec.normalization import Normalization
 from dualfit.training.learner import Learner
@@ -41,6 +42,8 @@ def network_for(model: Learner, x: Source) -> Network:
 def check_shape(x: Source, network: Network) -> None:
     """Refuse rows of another shape than the network's."""
     if x.shape == network.input_shape:
+        return
+    if x.width == network.inputs and network.layers and isinstance(network.layers[0], Flatten):
         return
     if len(network.input_shape) > 1 or len(x.shape) > 1:
         raise DataError(

@@ -17,7 +17,7 @@ from dualfit.spec.network import MAX_LAYERS, Network
 from dualfit.spec.normalization import Normalization
 from dualfit.spec.optimizers import Optimizer
 from dualfit.spec.randomness import draw_seed
-from dualfit.spec.recipe import Recipe
+from dualfit.spec.recipe import Recipe, output_head
 from dualfit.trainer import Backend, Trainer, check_device, choose_backend, find_device, get_trainer
 from dualfit.training.history import History
 from dualfit.training.metrics import Metric
@@ -240,12 +240,22 @@ class Learner:
                 item._hand_down(network, position)
             position += len(_leaves(item))
 
-    def _set_training(self, optimizer: Optimizer, loss: Loss, metrics: list[Metric]) -> None:
+    def _set_training(
+        self, optimizer: Optimizer | None, loss: Loss | None, metrics: list[Metric]
+    ) -> None:
+        output_head(self.flat_layers(), loss)
         if optimizer is not self.optimizer:
             self._state = State(np.empty((0, 0)), 0, self._state.epoch)
-            optimizer = optimizer.claim()
+            optimizer = optimizer and optimizer.claim()
         self.optimizer, self.loss, self.metrics = optimizer, loss, metrics
         self._forget()
+
+    def _require(self, *parts: str) -> None:
+        for part in parts:
+            if getattr(self, part) is None:
+                raise SettingError(
+                    f"The model has no {part}; call model.compile('adam', 'mse') first."
+                )
 
     def recipe(self, training: bool = True) -> Recipe:
         """Return what a backend is to compute: for training and scoring, or for prediction."""

@@ -28,10 +28,7 @@ class Preparation:
 
     def whole(self, model: Learner) -> tuple[Part, Part | None]:
         """Return all of x and y, and any validation_data. The model is left as it is."""
-        if model.loss is None:
-            raise SettingError(
-                "The model is not compiled; call model.compile('adam', 'mse') first."
-            )
+        model._require("loss")
         names = (inputs.known_columns(model), model.target_columns)
         if names not in self._sources:
             self._sources[names] = (Source("x", self.x, names[0]), Source("y", self.y, names[1]))
@@ -66,6 +63,7 @@ class Preparation:
         self, model: Learner, rows: Any = None, validation_rows: Any = None
     ) -> tuple[Part, Part | None]:
         """Return what a model trains on and what it validates on, after a fit's own checks."""
+        model._require("optimizer")
         whole, validation = self.whole(model)
         examples, options = whole.examples, self.options
         recipe = _recipe(model, examples.x)

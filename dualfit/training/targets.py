@@ -61,7 +61,7 @@ def check_values(y: Source, start: int, values: Array, recipe: Recipe) -> None:
 def warn_if_unreachable(low: float, high: float, recipe: Recipe) -> None:
     """Warn if the last activation cannot give targets from `low` to `high`."""
     f = recipe.stages[-1].function if recipe.stages else None
-    if f is None or isinstance(recipe.loss, losses.Crossentropy):
+    if f is None or f.name == "log_softmax" or isinstance(recipe.loss, losses.Crossentropy):
         return
     floor = {"tanh": -1, "elu": -f.slope, "selu": -SELU_ALPHA * SELU_SCALE}.get(f.name)
     if floor is None:

@@ -1,0 +1,56 @@
+"""The calls that make Keras's objects from descriptions. Training and conversion both use them."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from dualfit.spec.code import Call
+from dualfit.spec.description import Description
+from dualfit.spec.initializers import Initializer
+from dualfit.spec.layers import Layer
+from dualfit.spec.optimizers import Optimizer
+from dualfit.spec.regularizers import Regularizer
+from dualfit.spec.schedules import LearningRateSchedule
+
+NAMES = {"keras": keras, "np": np}
+
+_HOMES = {
+    Initializer: "initializers",
+    Regularizer: "regularizers",
+    LearningRateSchedule: "optimizers.schedules",
+}
+
+
+def layer_call(layer: Layer, **changes: Any) -> Call:
+    """Return the call that makes a layer."""
+    settings = _arguments(layer.given() | changes)
+    for name in ("input_shape", "input_dim", "convention"):
+        settings.pop(name, None)
+    first = [settings.pop(name) for name in ("units", "rate") if name in settings]
+    return Call(f"keras.layers.{type(layer).__name__}", *first, **settings)
+
+
+def optimizer_call(optimizer: Optimizer, dtype: str, **changes: Any) -> Call:
+    """Return the call that makes an optimizer, with Keras's rule and the description's numbers."""
+    as_keras = optimizer.replace(convention="keras")
+    settings = _arguments(as_keras.given())
+    if dtype == "float64":
+        # Keras rounds a Python float to float32 even for a float64 model; NumPy's it leaves.
+        rounded = ("beta_1", "beta_2", "momentum", "weight_decay")
+        settings |= {name: value for name in rounded if (value := vars(as_keras).get(name))}
+        rate = settings["learning_rate"]
+        for group in (settings, rate.kwargs if isinstance(rate, Call) else {}):
+            group |= {k: Call("np.float64", v) for k, v in group.items() if isinstance(v, float)}
+    return Call(f"keras.optimizers.{type(optimizer).__name__}", **settings | changes)
+
+
+def _arguments(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: _argument(value) for name, value in settings.items()}
+
+
+def _argument(value: Any) -> Any:
+    if not isinstance(value, Description):
+        return value
+    home = next(home for family, home in _HOMES.items() if isinstance(value, family))
+    return Call(f"keras.{home}.{type(value).__name__}", **value.given())

@@ -1,0 +1,193 @@
+"""torch's optimizers, to and from their descriptions.
+
+Keras's conventions are had from a stock optimizer and a few step hooks.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dualfit.errors import SettingError
+from dualfit.spec.blueprint import Blueprint, unconvertible
+from dualfit.spec.checks import refuse
+from dualfit.spec.code import Call, Name, evaluate
+from dualfit.spec.network import Parameter
+from dualfit.spec.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from dualfit_torch.convert.build import NAMES, as_array, as_tensor
+from dualfit_torch.convert.chain import Link, chain
+from dualfit_torch.convert.twins import twins
+
+_MOMENTS = {"momentum": "exp_avg", "velocity": "exp_avg_sq", "velocity_hat": "max_exp_avg_sq"}
+_OTHERS = {"momentum": "momentum_buffer", "velocity": "square_avg", "average_gradient": "grad_avg"}
+
+
+def build_optimizer(blueprint: Blueprint, module: Any) -> Any:
+    """Return the optimizer for a module, with the blueprint's state."""
+    described, names = blueprint.optimizer, {**NAMES, "model": module}
+    assert described
+    creation, hooks = optimizer_calls(blueprint, module)
+    optimizer = creation.make(names)
+    for hook in hooks:
+        optimizer.register_step_pre_hook(evaluate(hook, names))
+    optimizer.dualfit = (described.replace(), len(hooks))  # for describe_optimizer
+    group = optimizer.param_groups[0]
+    group |= {"steps": blueprint.step, "last_lr": max(group["lr"], 1e-20)}
+    shape = (len(described.slots), blueprint.network.size)
+    slots = np.zeros(shape) if blueprint.slots is None else blueprint.slots
+    for parameter, path in _trained(blueprint, chain(module)):
+        weight = module.get_parameter(path)
+        state = {} if isinstance(described, SGD) else {"step": torch.tensor(float(blueprint.step))}
+        for slot, flat in zip(described.slots, slots, strict=True):
+            key, scale, offset = _slot(described, slot, group)
+            values = flat[parameter.span].reshape(parameter.shape).astype(float) * scale + offset
+            state[key] = as_tensor(values).to(weight)
+        optimizer.state[weight] = state
+    return optimizer
+
+
+def optimizer_calls(blueprint: Blueprint, module: Any) -> tuple[Call, list[Call | Name]]:
+    """Return the call that makes the optimizer for `model`, and those that make its hooks."""
+    o, trained = blueprint.optimizer, _trained(blueprint, chain(module))
+    assert o
+    if not trained:
+        raise SettingError("Every layer is frozen, so there is nothing for an optimizer to train.")
+    hooks: list[Call | Name] = []
+
+    def hook(name: str, **settings: Any) -> None:
+        hooks.append(Call("partial", Name(name), **settings) if settings else Name(name))
+
+    rate, keras = o.learning_rate, o.convention == "keras"
+    if callable(rate):
+        formula, rate = rate.formula(), float(rate(blueprint.step))
+        hook(
+            "follow_schedule", rate=Call("partial", Name(formula.func.__name__), **formula.keywords)
+        )
+    if noisy := [path for p, path in trained if p.inert and not (p.l1 or p.l2)]:
+        hook("drop_noise", biases=tuple(Call("model.get_parameter", path) for path in noisy))
+    if o.clipvalue:
+        hook("clip_values", limit=o.clipvalue)
+    elif limit := o.clipnorm or o.global_clipnorm:
+        hook("clip_norms", limit=limit, together=bool(o.global_clipnorm))
+
+    kind, settings = type(o).__name__, dict[str, Any](lr=rate)
+    if isinstance(o, Adam):
+        kind = "AdamW" if o.weight_decay is not None and not o.coupled else "Adam"
+        settings |= {"betas": (o.beta_1, o.beta_2), "eps": o.epsilon, "amsgrad": o.amsgrad}
+        if keras:
+            hook("keras_adam_epsilon", epsilon=o.epsilon)
+    elif isinstance(o, RMSprop):
+        settings |= {
+            "alpha": o.rho,
+            "eps": o.epsilon,
+            "momentum": o.momentum,
+            "centered": o.centered,
+        }
+        if keras and not o.rho:
+            raise SettingError("torch cannot follow Keras's RMSprop with rho=0; use one above 0.")
+        if keras:
+            hook("keras_rmsprop_epsilon", epsilon=o.epsilon)
+    elif isinstance(o, SGD):
+        settings |= {"momentum": o.momentum, "nesterov": o.nesterov and o.momentum > 0}
+    settings = {name: value for name, value in settings.items() if value or name in ("lr", "alpha")}
+    if isinstance(o, RMSprop) and keras:
+        settings["eps"] = 0.0
+    if o.weight_decay is not None and (o.coupled or isinstance(o, Adam)):
+        settings["weight_decay"] = o.weight_decay
+    elif o.weight_decay:
+        hook("shrink_weights", decay=o.weight_decay)
+    if keras and getattr(o, "momentum", 0):
+        hook("keras_momentum")
+
+    weights: Any = [Call("model.get_parameter", path) for _, path in trained]
+    if [path for _, path in trained] == [name for name, _ in module.named_parameters()]:
+        weights = Call("model.parameters")
+    return Call(f"torch.optim.{kind}", weights, **settings), hooks
+
+
+def _trained(blueprint: Blueprint, links: list[Link]) -> list[tuple[Parameter, str]]:
+    return [(parameter, path) for parameter, path in twins(blueprint, links) if parameter.trainable]
+
+
+def _slot(optimizer: Optimizer, slot: str, group: dict[str, Any]) -> tuple[str, float, float]:
+    """Return torch's key for a slot, and the scale and offset that turn dualfit's into torch's."""
+    if isinstance(optimizer, Adam):
+        return _MOMENTS[slot], 1, 0
+    scale, offset = 1, 0
+    if optimizer.convention == "keras" and slot == "momentum":
+        scale = (-1 if isinstance(optimizer, SGD) else 1) / group["last_lr"]
+    elif optimizer.convention == "keras" and slot == "velocity":
+        offset = vars(optimizer)["epsilon"]
+    return _OTHERS[slot], scale, offset
+
+
+def trained_weights(module: nn.Module, optimizer: Any) -> set[Tensor]:
+    """Return the weights that a step would move."""
+    weights = {weight for weight in module.parameters() if weight.requires_grad}
+    if optimizer is None:
+        return weights
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise refuse("optimizer", "one from torch.optim", optimizer)
+    held = {weight for group in optimizer.param_groups for weight in group["params"]}
+    if not held <= set(module.parameters()):
+        raise SettingError("The optimizer holds another module's weights; make it from this one's.")
+    return weights & held
+
+
+def describe_optimizer(blueprint: Blueprint, optimizer: Any, links: list[Link]) -> bool:
+    """Put an optimizer and its state in a blueprint. Return whether it has the user's own hooks."""
+    group, *others = optimizer.param_groups
+    if any(other[key] != group[key] for other in others for key in optimizer.defaults):
+        raise unconvertible("the optimizer", "its parameter groups have different settings")
+    ours, known = getattr(optimizer, "dualfit", (None, 0))
+    described = _settings(optimizer, group, ours)
+    if "initial_lr" in group:
+        blueprint.notes.append(
+            f"The optimizer's scheduler is out of sight, so the rate is fixed at {float(group['lr']):g}."
+        )
+    blueprint.optimizer, blueprint.step = described, group.get("steps", 0)
+    blueprint.slots = np.zeros((len(described.slots), blueprint.network.size))
+    modules = {link.name: link.module for link in links}
+    for parameter, path in _trained(blueprint, links):
+        owner, _, attribute = path.rpartition(".")
+        state = optimizer.state.get(getattr(modules[owner], attribute), {})
+        blueprint.step = max(blueprint.step, int(state.get("step", 0)))
+        for slot, flat in zip(described.slots, blueprint.slots, strict=True):
+            key, scale, offset = _slot(described, slot, group)
+            if state.get(key) is not None:
+                flat[parameter.span] = (as_array(state[key].double()).ravel() - offset) / scale
+    return (
+        len(optimizer._optimizer_step_pre_hooks) + len(optimizer._optimizer_step_post_hooks) > known
+    )
+
+
+def _settings(optimizer: Any, group: dict[str, Any], ours: Optimizer | None) -> Optimizer:
+    """Read the settings from the group, where a user may have changed them."""
+    kind = type(optimizer)
+    kinds: dict[type, type[Optimizer]] = {
+        torch.optim.SGD: SGD,
+        torch.optim.Adam: AdamW if group.get("decoupled_weight_decay") else Adam,
+        torch.optim.AdamW: AdamW,
+        torch.optim.RMSprop: RMSprop,
+    }
+    for name in ("maximize", "dampening"):
+        if group.get(name):
+            raise unconvertible("the optimizer", f"dualfit has no {name}")
+    if kind not in kinds:
+        raise unconvertible("the optimizer", f"dualfit has no {kind.__name__}")
+    renamed = {"momentum": "momentum", "nesterov": "nesterov", "amsgrad": "amsgrad"}
+    renamed |= {"centered": "centered", "alpha": "rho", "eps": "epsilon"}
+    settings = {name: group[key] for key, name in renamed.items() if key in group}
+    settings |= dict(zip(("beta_1", "beta_2"), map(float, group.get("betas", ())), strict=False))
+    settings["learning_rate"] = float(group["lr"])
+    if group["weight_decay"] or kinds[kind] is AdamW:
+        settings["weight_decay"] = group["weight_decay"]
+    if ours is None:
+        return kinds[kind](**settings, convention="torch")
+    # What its hooks set at every step is not the user's to change.
+    if ours.convention == "keras":
+        settings.pop("epsilon", None)
+    if callable(ours.learning_rate):
+        settings.pop("learning_rate")
+    return ours.replace(**settings)

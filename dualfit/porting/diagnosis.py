@@ -1,0 +1,212 @@
+"""Finding out why a port trains differently: by description first, then by running both."""
+
+import dataclasses
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dualfit.display import Report
+from dualfit.errors import DataError, SettingError
+from dualfit.gaps import Gaps
+from dualfit.porting import structure, training
+from dualfit.porting.findings import KERAS_LOSS, KINDS, Finding
+from dualfit.spec import checks
+from dualfit.spec.arrays import Source
+from dualfit.spec.blueprint import Blueprint
+from dualfit.spec.checks import Array
+from dualfit.spec.losses import Categorical, SparseCategoricalCrossentropy
+from dualfit.spec.recipe import Recipe
+from dualfit.trainer import backend_module
+from dualfit.training.examples import Examples
+from dualfit.training.progress import printable
+
+BATCH = 32
+UNSEEN = (
+    "Not seen: your own training loop, with its zero_grad, scheduler, clipping and batches; and "
+    "dropout's masks, as both copies ran without it."
+)
+
+
+@dataclasses.dataclass(repr=False)
+class Diagnosis:
+    """How a port differs from its Keras model. It prints as a report.
+
+    `first_divergence` is the step, counted from 1, at which copies of the two parted, and `layer`
+    is where; both are None if they did not.
+    """
+
+    findings: list[Finding]
+    first_divergence: int | None
+    layer: str | None
+    notes: list[str]
+
+    @property
+    def agree(self) -> bool:
+        """Whether the port is faithful."""
+        return not self.findings
+
+    def __repr__(self) -> str:
+        def wrap(text: str, first: str = "") -> str:
+            margin = " " * len(first)
+            return textwrap.fill(
+                printable(text), 100, initial_indent=first, subsequent_indent=margin
+            )
+
+        entries = [
+            f"{wrap(f'[{f.kind}] {f.what}', f'{number}. ')}\n     {printable(f.fix)}"
+            for number, f in enumerate(self.findings, 1)
+        ]
+        return "\n\n".join([self._title, *entries, "\n".join(map(wrap, self.notes))])
+
+    def _repr_html_(self) -> str:
+        rows = [(finding.kind, finding.what, finding.fix) for finding in self.findings]
+        return Report(
+            self._title, ("Kind", "Difference", "Fix"), rows, "lll", self.notes
+        )._repr_html_()
+
+    @property
+    def _title(self) -> str:
+        count = len(self.findings)
+        if self.agree:
+            return "The port is faithful: no differences found."
+        return "1 difference:" if count == 1 else f"{count} differences, the most serious first:"
+
+
+@checks.strict
+def diagnose(
+    keras_model: Any, module: Any, optimizer: Any, loss: Any, x: Any, y: Any, *, steps: int = 30
+) -> Diagnosis:
+    """Compare a compiled Keras model with its torch port, given y as the torch loop passes it.
+
+    Their descriptions are compared; then float64 copies take `steps` steps in their own
+    frameworks, from Keras's weights and on the same batches. Nothing passed in is changed.
+    """
+    steps = checks.count("steps", steps)
+    if optimizer is None or loss is None:
+        raise SettingError("diagnose needs the port's optimizer and its loss, not None.")
+    keras = backend_module("tensorflow", "convert").describe(keras_model, exact=False)
+    if keras.loss is None or keras.optimizer is None:
+        raise SettingError("The Keras model is not compiled; compile it as you train it.")
+    keras = dataclasses.replace(keras, layers=structure.split(keras), dtype="float64")
+    port = backend_module("torch", "convert").inspect_port(module, optimizer, loss)
+    torch = port.blueprint
+    features, targets = Source("x", x), Source("y", y)
+    examples = Examples(features, targets, _data_recipe(keras, targets), keep=False)
+
+    findings = [*structure.compare_networks(keras, torch, port.links)]
+    findings += training.compare_optimizers(keras, torch)
+    if torch.loss:
+        findings += training.compare_losses(keras.loss, torch.loss, keras.network.outputs)
+    lined_up = type(loss).__name__ == "KerasLoss" or isinstance(torch.loss, Categorical | None)
+    if not lined_up and keras.network.outputs == 1 and targets.flat != torch.flat_output:
+        shapes = ("(rows,)", "(rows, 1)")[:: 1 if targets.flat else -1]
+        what = (
+            f"y has shape {shapes[0]} but the module's output {shapes[1]}. Keras lines them up; "
+            "torch broadcasts them to (rows, rows), or fails."
+        )
+        findings.append(
+            Finding("target_broadcast", what, f"y = y.reshape(-1{', 1' * targets.flat})")
+        )
+
+    step, layer, verdict = _run_both(keras, port, (module, optimizer, loss), examples, steps)
+    if step and port.obstacle:
+        what = f"The loss may differ: Keras has {keras.loss}, and torch's cannot be read ({port.obstacle})."
+        findings.append(Finding("loss", what, KERAS_LOSS))
+    if step and not findings:
+        findings.append(
+            Finding("unexplained", verdict, "module = dualfit.from_keras(keras_model).to_torch()")
+        )
+    notes = [verdict, *_caveats(port), UNSEEN]
+    return Diagnosis(sorted(findings, key=lambda f: KINDS.index(f.kind)), step, layer, notes)
+
+
+def _data_recipe(keras: Blueprint, y: Source) -> Recipe:
+    """Return a recipe that checks the data but leaves it unscaled, as each framework scales it."""
+    loss = keras.loss
+    if isinstance(loss, Categorical) and y.width == 1:  # torch takes labels for either kind
+        loss = SparseCategoricalCrossentropy(loss.from_logits)
+    network = keras.network
+    network.scaling = []
+    return Recipe(network, loss)
+
+
+def _batches(
+    examples: Examples, steps: int, keras: Blueprint, for_torch: bool
+) -> Iterator[tuple[Array, Array]]:
+    rows, size = examples.x.rows, min(BATCH, examples.x.rows)
+    for step in range(steps):
+        chosen = np.arange(step * size, (step + 1) * size) % rows
+        x, y = examples.take(chosen).x.reshape(size, *examples.x.shape), examples.targets(chosen)
+        labels = isinstance(keras.loss, Categorical) and examples.y.width == 1
+        if labels and for_torch:
+            y = y[:, 0].astype(np.int64)
+        elif labels and not isinstance(keras.loss, SparseCategoricalCrossentropy):
+            y = (y == np.arange(keras.network.outputs)).astype(float)
+        elif for_torch and examples.y.flat:
+            y = y[:, 0]
+        yield x, y
+
+
+def _run_both(
+    keras: Blueprint, port: Any, parts: tuple[Any, Any, Any], examples: Examples, steps: int
+) -> tuple[int | None, str | None, str]:
+    """Return the step and the layer at which copies part, and a sentence that says so."""
+    network = keras.network
+    # Both frameworks round these activations' constants, each in its own way.
+    rough = any(
+        stage.function and stage.function.name in ("gelu", "leaky_relu", "softplus")
+        for stage in network.stages
+    )
+    gaps, compared = Gaps(network, 0.0, 1e-6 if rough else None), _comparable(keras, port)
+    names = [layer.name for layer in keras.layers if layer._values]
+    ours = backend_module("tensorflow", "convert").trace(
+        keras, _batches(examples, steps, keras, False)
+    )
+    theirs = backend_module("torch", "convert").trace(
+        parts, keras, _batches(examples, steps, keras, True)
+    )
+    try:
+        for step, (b, a) in enumerate(zip(theirs, ours, strict=True), 1):
+            for name, left, right in zip(names, a.outputs, b.outputs, strict=True):
+                gap = np.abs(left - right.reshape(left.shape)).max() / (np.abs(left).max() + 1e-300)
+                if step == 1 and not gap <= gaps.tolerance:
+                    where = f"by {gap:.1e} in the output of layer {name!r}"
+                    return 1, name, f"From the same weights, the runs part at step 1, {where}."
+            weights = np.stack([a.weights, b.weights]) * compared
+            gaps.add(np.array([[a.loss], [b.loss]]), weights[:, None])
+            if gaps.first_divergence:
+                break
+    except (SettingError, DataError) as error:
+        return 1, None, f"The two cannot be run side by side. {str(error).partition('; pass')[0]}."
+    if gaps.grew:
+        return None, None, gaps.verdict()
+    return gaps.first_divergence, gaps.layer, f"From the same weights, t{gaps.verdict()[1:]}"
+
+
+def _comparable(keras: Blueprint, port: Any) -> Array:
+    """Mark the weights that a faithful port must match."""
+    network = keras.network
+    mask = np.ones(network.size)
+    inert = any(parameter.inert for parameter in network.parameters)
+    for p in network.parameters:
+        # Adam turns the rounding in an inert bias into steps, and the running mean follows it.
+        noisy = p.inert or (inert and p.name == "moving_mean")
+        if noisy or (p.name == "moving_variance" and _unbiased(port)):
+            mask[p.span] = 0
+    return mask
+
+
+def _unbiased(port: Any) -> bool:
+    return any(getattr(layer, "convention", None) == "torch" for layer in port.blueprint.layers)
+
+
+def _caveats(port: Any) -> Iterator[str]:
+    if _unbiased(port):
+        yield (
+            "torch's BatchNorm1d tracks the unbiased variance, n / (n - 1) of Keras's for batches "
+            "of n. That leaves training alone and shifts predictions a little."
+        )
+    if port.hooked:
+        yield "The optimizer's own step hooks were not run."

@@ -1,0 +1,265 @@
+"""Differences between two described networks: layers, weights, and what the loss is given."""
+
+import difflib
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualfit.porting.findings import KERAS_LOSS, Finding
+from dualfit.spec.blueprint import Blueprint, holding
+from dualfit.spec.checks import Array, Shape
+from dualfit.spec.code import inline
+from dualfit.spec.layers import (
+    Activation,
+    BatchNormalization,
+    Dense,
+    Dropout,
+    Flatten,
+    Layer,
+    LayerNormalization,
+)
+from dualfit.spec.losses import Crossentropy
+from dualfit.spec.normalization import Normalization
+from dualfit.trainer import backend_module
+
+_SQUASHES = ("softmax", "sigmoid")
+
+
+class Piece(NamedTuple):
+    """A layer that does one thing. On torch's side, `link` is where it came from."""
+
+    layer: Layer
+    shape: Shape  # of its input
+    link: Any = None
+
+    @property
+    def function(self) -> str | None:
+        return self.layer.function and self.layer.function.name
+
+    @property
+    def signature(self) -> object:
+        """What two pieces share if they are the same but for settings and weights."""
+        layer, f = self.layer, self.layer.function
+        if f:
+            return f._replace(slope=float(np.float32(f.slope)))
+        return type(layer), tuple(value.shape for value in layer._values)
+
+    @property
+    def code(self) -> str:
+        """torch's way to write the piece."""
+        layer = self.layer
+        if isinstance(layer, BatchNormalization):
+            layer = layer.replace(convention="torch", trainable=True)
+        (call,) = backend_module("torch", "convert").module_calls(layer, self.shape)
+        return inline(call).replace("KerasSELU", "nn.SELU")
+
+    @property
+    def path(self) -> str:
+        return f"module.get_submodule({inline(self.link.name)})"
+
+    def __str__(self) -> str:
+        return f"{self.code.removeprefix('nn.')} ({self.layer.name!r})"
+
+
+def split(blueprint: Blueprint) -> list[Layer]:
+    """Return the layers, with each Dense's activation as a layer of its own."""
+    result = []
+    for layer in blueprint.layers:
+        if isinstance(layer, Dense) and layer.function:
+            result.append(holding(layer.replace(activation=None), layer._values))
+            layer = Activation(layer.function.name, name=f"{layer.name} activation")
+        result.append(layer)
+    return result
+
+
+def pieces(blueprint: Blueprint, links: list[Any] | None = None) -> list[Piece]:
+    """Return what a network with split layers does, leaving out what changes nothing."""
+    found = map(Piece, blueprint.layers, blueprint.network.shapes, links or itertools.repeat(None))
+    return [
+        piece
+        for piece in found
+        if not isinstance(piece.layer, Flatten | Activation) or piece.function
+        if getattr(piece.layer, "rate", 1)
+    ]
+
+
+def compare_networks(keras: Blueprint, torch: Blueprint, links: list[Any]) -> Iterator[Finding]:
+    """Find where two networks differ."""
+    ours, theirs = pieces(keras), pieces(torch, links)
+    # A cross-entropy squashes logits itself, so compare the networks up to their logits.
+    if isinstance(keras.loss, Crossentropy):
+        if ours[-1].function in (*_SQUASHES, "log_softmax"):
+            ours.pop()
+        takes_logits = getattr(torch.loss, "from_logits", False)
+        if theirs[-1].function == "log_softmax" or (
+            theirs[-1].function in _SQUASHES and not takes_logits
+        ):
+            theirs.pop()
+        if isinstance(torch.loss, Crossentropy | None) and theirs[-1].function in _SQUASHES:
+            extra = theirs.pop()
+            yield Finding(
+                f"double_{extra.function}",
+                f"In torch, {extra} squashes the outputs, and then what follows it or the loss "
+                "squashes them again; Keras does it once.",
+                _remove(extra),
+            )
+    signatures = [[piece.signature for piece in side] for side in (ours, theirs)]
+    matcher = difflib.SequenceMatcher(None, *signatures, autojunk=False)  # type: ignore[call-overload]
+    untrained = keras.step == 0 and torch.step == 0
+    for change, a, a_end, b, b_end in matcher.get_opcodes():
+        left, right = ours[a:a_end], theirs[b:b_end]
+        if change == "equal":
+            for pair in zip(left, right, strict=True):
+                yield from _compare_settings(*pair)
+                yield from _compare_weights(*pair, untrained)
+            continue
+        for piece in left:
+            twin = next((other for other in right if _family(other) == _family(piece)), None)
+            if twin:
+                right = [other for other in right if other is not twin]
+                what = f"Keras has {piece} where torch has {twin}."
+                yield Finding(f"different_{_noun(piece)}", what, _replace(twin, piece.code))
+                continue
+            rank = next(n for n, other in enumerate(ours) if other is piece) - a
+            before = theirs[min(b + rank, b_end) - 1] if min(b + rank, b_end) else None
+            place = f"after {before}" if before else "at the start"
+            what = f"Keras has {piece}; torch has nothing {place}."
+            kind = "dropout_rate" if isinstance(piece.layer, Dropout) else f"missing_{_noun(piece)}"
+            yield Finding(kind, what, _insert(before, piece))
+        for piece in right:
+            kind = "dropout_rate" if isinstance(piece.layer, Dropout) else f"extra_{_noun(piece)}"
+            yield Finding(kind, f"torch has {piece}; Keras has nothing there.", _remove(piece))
+
+
+def _family(piece: Piece) -> object:
+    return "activation" if piece.function else type(piece.layer)
+
+
+def _noun(piece: Piece) -> str:
+    return "activation" if piece.function else "layer"
+
+
+def _replace(piece: Piece, code: str) -> str:
+    if not piece.link.real:
+        return f"# in forward, put {code} in place of {piece.link.name}"
+    return f"module.set_submodule({inline(piece.link.name)}, {code})"
+
+
+def _remove(piece: Piece) -> str:
+    return (
+        _replace(piece, "nn.Identity()")
+        if piece.link.real
+        else f"# in forward, remove {piece.link.name}"
+    )
+
+
+def _insert(before: Piece | None, piece: Piece) -> str:
+    if not piece.code.startswith("nn."):
+        return "module = dualfit.from_keras(keras_model).to_torch()"
+    if before is None:
+        return f"module = nn.Sequential({piece.code}, module)"
+    if not before.link.real:
+        return f"# in forward, apply {piece.code} after {before.link.name}"
+    return _replace(before, f"nn.Sequential({before.path}, {piece.code})")
+
+
+def _compare_settings(ours: Piece, theirs: Piece) -> Iterator[Finding]:
+    k, t, where = ours.layer, theirs.layer, f"Layer {ours.layer.name!r}"
+    if isinstance(k, Dropout) and isinstance(t, Dropout) and differ(k.rate, t.rate):
+        what = f"{where} drops {k.rate:g} in Keras and {t.rate:g} in torch."
+        yield Finding("dropout_rate", what, _replace(theirs, ours.code))
+    if isinstance(k, BatchNormalization) and isinstance(t, BatchNormalization):
+        if k.trainable and differ(k.momentum, t.momentum):
+            what = (
+                f"{where} has momentum {k.momentum:g} in Keras, the share kept; torch's is the "
+                f"share replaced, so it needs {1 - k.momentum:g}, not {1 - t.momentum:g}."
+            )
+            yield Finding(
+                "batchnorm_momentum", what, f"{theirs.path}.momentum = {round(1 - k.momentum, 15)}"
+            )
+    norms = BatchNormalization | LayerNormalization
+    if isinstance(k, norms) and isinstance(t, norms) and differ(k.epsilon, t.epsilon):
+        kind = "batchnorm_epsilon" if isinstance(k, BatchNormalization) else "layernorm_epsilon"
+        what = f"{where} has epsilon {k.epsilon:g} in Keras and {t.epsilon:g} in torch."
+        yield Finding(kind, what, f"{theirs.path}.eps = {k.epsilon}")
+    needs_mode = isinstance(k, Dropout) or (isinstance(k, BatchNormalization) and k.trainable)
+    if needs_mode and not theirs.link.module.training:
+        what = f"{where} trains in Keras's fit, but torch's {theirs} is in eval mode."
+        yield Finding("eval_mode", what, "module.train()")
+    if k._values and k.trainable != t.trainable:
+        sides = ("torch", "Keras") if k.trainable else ("Keras", "torch")
+        what = f"{where} is frozen in {sides[0]} but trains in {sides[1]}."
+        fix = f"{theirs.path}.requires_grad_({k.trainable})"
+        yield Finding(
+            "frozen_layer", what, f"{fix}  # and give it to the optimizer" if k.trainable else fix
+        )
+    for mine, other in zip(k.weight_specs(1), t.weight_specs(1), strict=True):
+        a, b = (spec.regularizer.factors if spec.regularizer else (0, 0) for spec in (mine, other))
+        if k.trainable and any(map(differ, a, b)):
+            what = (
+                f"{where} has {mine.name} penalties L1 {a[0]:g} and L2 {a[1]:g} in Keras; torch's "
+                f"loss has {b[0]:g} and {b[1]:g}."
+            )
+            yield Finding("regularizer", what, KERAS_LOSS)
+
+
+def _compare_weights(ours: Piece, theirs: Piece, untrained: bool) -> Iterator[Finding]:
+    k, t, where = ours.layer, theirs.layer, f"Layer {ours.layer.name!r}"
+    if isinstance(k, Normalization) and isinstance(t, Normalization):
+        a, b = np.concatenate(k.moments(ours.shape)), np.concatenate(t.moments(theirs.shape))
+        if not _close(a, b):
+            what = f"{where} has other statistics in torch, by up to {np.abs(a - b).max():.2g}."
+            yield Finding(
+                "different_weights", what, "module = dualfit.from_keras(keras_model).to_torch()"
+            )
+    pairs = list(zip(k._values, t._values, strict=True))
+    if all(_close(a, b) for a, b in pairs):
+        return
+    fix = "dualfit.copy_weights(keras_model, module)"
+    kernel, other = pairs[0]
+    # torch's weight is (units, inputs): a kernel that was copied or reshaped into it, not transposed.
+    if kernel.ndim == 2 and not _close(kernel, other) and _close(kernel.ravel(), other.T.ravel()):
+        what = (
+            f"{where}: torch's weight holds Keras's (inputs, units) kernel without transposing it."
+        )
+        yield Finding("transposed_weights", what, fix)
+    elif untrained and isinstance(k, Dense) and _drawn_differently(pairs):
+        what = (
+            f"{where} starts with {_spread(k._values)} in Keras, but {_spread(t._values)} in torch."
+        )
+        yield Finding("start_distribution", what, fix)
+    else:
+        gaps = [np.abs(a - b).max() for a, b in pairs]
+        worst = int(np.argmax(gaps))
+        a, b = (values.flat[np.abs(np.subtract(*pairs[worst])).argmax()] for values in pairs[worst])
+        name = k.weight_specs(1)[worst].name
+        what = (
+            f"{where} has other weights: its {name} holds {a:.4g} in Keras where torch has {b:.4g}."
+        )
+        yield Finding("different_weights", what, fix)
+
+
+def _drawn_differently(pairs: list[tuple[Array, Array]]) -> bool:
+    (kernel, other), biases = pairs[0], pairs[1:]
+    if any(bool(a.any()) != bool(b.any()) for a, b in biases) and not _close(kernel, other):
+        return True
+    # The log of a ratio of deviations has a standard error of about 1 / sqrt(n).
+    sizes = [math.log(np.sqrt(np.mean(np.square(v))) + 1e-30) for v in (kernel, other)]
+    return kernel.size >= 16 and abs(sizes[0] - sizes[1]) > 4 / math.sqrt(kernel.size)
+
+
+def _spread(values: tuple[Array, ...]) -> str:
+    kernel = f"a kernel of deviation {np.sqrt(np.mean(np.square(values[0]))):.3g}"
+    return f"{kernel} and biases up to {np.abs(values[1]).max():.3g}" if values[1:] else kernel
+
+
+def _close(a: Array, b: Array) -> bool:
+    return bool(np.allclose(a, b, rtol=1e-6, atol=1e-9))
+
+
+def differ(a: float, b: float) -> bool:
+    """Whether two settings differ by more than the rounding of how they were written."""
+    return not math.isclose(a, b, rel_tol=1e-7)

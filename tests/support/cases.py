@@ -1,0 +1,266 @@
+"""The catalogue of features. Each case is Keras code that runs with `k` as keras or as dualfit.
+
+Settings are exact in float32, because stock Keras rounds them through it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import dualfit
+from dualfit.spec.randomness import dropout_pool
+from dualfit.training.options import FitOptions
+from dualfit.training.plan import Plan
+from dualfit.training.preparation import Preparation
+
+ROWS, BATCH, EPOCHS = 45, 8, 4  # so the last batch is short
+RATE, BETAS = 2.0**-7, {"beta_1": 0.875, "beta_2": 1 - 2.0**-10}
+
+
+def hidden(*layers, out=2, last=None):
+    return lambda k: [
+        k.layers.Dense(6),
+        *(make(k.layers) for make in layers),
+        k.layers.Dense(out, last),
+    ]
+
+
+def tanh(layers):
+    return layers.Activation("tanh")
+
+
+@dataclass
+class Case:
+    layers: Callable = hidden(tanh)
+    optimizer: Callable = lambda k: k.optimizers.Adam(RATE, **BETAS)
+    loss: Callable = lambda k: "mse"
+    metrics: Callable = lambda k: []
+    targets: str = "numbers"
+    shape: tuple = (4,)
+    fit: dict = field(default_factory=dict)
+    # Keras rounds the constants in gelu and in the leaky_relu function to float32.
+    keras_rounds: bool = False
+
+    def data(self):
+        random = np.random.default_rng(1)
+        x = random.normal(size=(ROWS, *self.shape))
+        x[0] = 0  # with zero biases, this row lands on every activation's kink
+        signal = x.reshape(ROWS, -1)[:, :3] + random.normal(0, 0.5, (ROWS, 3))
+        return x, {
+            "numbers": signal[:, :2] * 2,
+            "binary": (signal[:, :1] > 0.3) * 1.0,
+            "tags": (signal[:, :2] > 0) * 1.0,
+            "labels": signal.argmax(1),
+            "one_hot": np.eye(3)[signal.argmax(1)],
+        }[self.targets]
+
+    def model(self, k=dualfit, **settings):
+        layers = self.layers(k)
+        for layer in layers:
+            if isinstance(layer, k.layers.Normalization) and not layer.get_config()["mean"]:
+                layer.adapt(self.data()[0] * 2 + 1)
+        model = k.Sequential([k.Input(self.shape), *layers], **settings)
+        model.compile(self.optimizer(k), self.loss(k), metrics=self.metrics(k))
+        return model
+
+    @property
+    def arguments(self):
+        return {"batch_size": BATCH, "epochs": EPOCHS, "verbose": 0, **self.fit}
+
+
+def steps_of(model, x, y, **arguments):
+    """Yield each step that `fit` would take: its rows, and a mask for each dropout layer."""
+    options, recipe = FitOptions(**arguments), model.recipe()
+    plan = Plan(
+        Preparation(x, y, options).parts(model)[0], model.seed, options.batch_size, options.shuffle
+    )
+    steps = plan.take(recipe, model.state, options.epochs, range(plan.steps))
+    stages = [stage for stage in recipe.stages if stage.layer in recipe.dropouts]
+    pools = [dropout_pool(s.layer.rate, plan.batch * s.inputs, model.dtype) for s in stages]
+    for rows, size, offsets in zip(steps.rows, steps.sizes, steps.offsets, strict=True):
+        masks = zip(pools, offsets, stages, strict=True)
+        yield (
+            rows[:size],
+            [pool[at : at + size * s.inputs].reshape(size, -1) for pool, at, s in masks],
+        )
+
+
+def optimizer(name, *args, **kwargs):
+    return Case(optimizer=lambda k: getattr(k.optimizers, name)(*args, **kwargs))
+
+
+def schedule(name, *args, momentum=0.5, **kwargs):
+    def make(k):
+        numbers = [np.float64(value) if isinstance(value, float) else value for value in args]
+        return k.optimizers.SGD(getattr(k.optimizers.schedules, name)(*numbers, **kwargs), momentum)
+
+    return Case(optimizer=make)
+
+
+def classifier(targets, last, loss, metrics=lambda k: ["accuracy"], fit=None, **settings):
+    outputs = {"binary": 1, "tags": 2}.get(targets, 3)
+    return Case(
+        hidden(tanh, out=outputs, last=last),
+        loss=lambda k: getattr(k.losses, loss)(**settings),
+        metrics=metrics,
+        targets=targets,
+        fit=fit or {},
+    )
+
+
+def activation(name, **settings):
+    return Case(
+        lambda k: [k.layers.Dense(6, name), k.layers.Dense(5, name), k.layers.Dense(2)], **settings
+    )
+
+
+def penalized(k):
+    r, dense = k.regularizers, k.layers.Dense
+    return [
+        dense(6, "tanh", kernel_regularizer=r.L1L2(2**-8, 2**-6), bias_regularizer=r.l1(2**-7)),
+        dense(2, kernel_regularizer=r.l2(2**-5)),
+    ]
+
+
+def frozen(k):
+    L = k.layers
+    return [
+        L.Dense(6, "tanh", trainable=False, kernel_regularizer=k.regularizers.L2(0.5)),
+        L.Dense(5),
+        L.BatchNormalization(trainable=False),
+        L.Dense(4, "tanh", trainable=False),
+        L.Dense(2),
+    ]
+
+
+def nested(k):
+    return [
+        k.Sequential([k.layers.Dense(6, "tanh"), k.layers.Dense(3, name="code")]),
+        k.layers.Dense(2),
+    ]
+
+
+WEIGHTS = np.random.default_rng(2).integers(0, 5, ROWS) / 2
+SPARSE, ONE_HOT, BINARY = (
+    "SparseCategoricalCrossentropy",
+    "CategoricalCrossentropy",
+    "BinaryCrossentropy",
+)
+
+CASES = {
+    "linear": Case(lambda k: [k.layers.Dense(2)]),
+    "no_bias": Case(
+        lambda k: [k.layers.Dense(4, "tanh", use_bias=False), k.layers.Dense(2, use_bias=False)]
+    ),
+    **{name: activation(name) for name in ("relu", "tanh", "sigmoid", "softmax", "log_softmax")},
+    **{name: activation(name) for name in ("silu", "elu", "selu", "softplus")},
+    **{name: activation(name, keras_rounds=True) for name in ("gelu", "leaky_relu")},
+    "activation_layers": Case(
+        hidden(
+            lambda L: L.LeakyReLU(0.25),
+            lambda L: L.ELU(0.5),
+            lambda L: L.ReLU(),
+            lambda L: L.Softmax(),
+        )
+    ),
+    "bounded_relu": Case(hidden(lambda L: L.ReLU(1.0, 0.125, 0.25))),
+    "flatten": Case(lambda k: [k.layers.Flatten(), *hidden(tanh)(k)], shape=(2, 3)),
+    "dropout": Case(
+        lambda k: [k.layers.Dropout(0.125), *hidden(tanh, lambda L: L.Dropout(0.5))(k)]
+    ),
+    "normalization": Case(lambda k: [k.layers.Normalization(), *hidden(tanh)(k)]),
+    "inner_normalization": Case(hidden(tanh, lambda L: L.Normalization(None, 0.5, 4.0))),
+    "batch_norm": Case(hidden(tanh, lambda L: L.BatchNormalization(momentum=0.875))),
+    "batch_norm_after_bias": Case(hidden(lambda L: L.BatchNormalization(scale=False), tanh)),
+    "batch_norm_of_one_row": Case(
+        hidden(tanh, lambda L: L.BatchNormalization()), fit={"batch_size": 11}
+    ),
+    "layer_norm": Case(
+        hidden(lambda L: L.LayerNormalization(), tanh, lambda L: L.LayerNormalization(center=False))
+    ),
+    "penalties": Case(penalized),
+    "frozen": Case(frozen, lambda k: k.optimizers.AdamW(RATE, 0.25, **BETAS)),
+    "nested": Case(nested),
+    "sgd": optimizer("SGD", RATE),
+    "momentum": optimizer("SGD", RATE, 0.875, weight_decay=0.25),
+    "nesterov": optimizer("SGD", RATE, 0.875, True),
+    "amsgrad": optimizer("Adam", RATE, 0.5, 0.5, amsgrad=True),
+    "adamw": optimizer("AdamW", RATE, 0.25, **BETAS),
+    "rmsprop": optimizer("RMSprop", RATE),
+    "rmsprop_centered": optimizer("RMSprop", RATE, 0.75, 0.5, 1e-3, True, weight_decay=0.125),
+    "clipnorm": optimizer("SGD", 0.125, clipnorm=0.5),
+    "clipvalue": optimizer("SGD", 0.125, clipvalue=0.125),
+    "global_clipnorm": optimizer("SGD", 0.125, global_clipnorm=0.5),
+    "exponential": schedule("ExponentialDecay", 2.0**-5, 7, 0.5),
+    "staircase": schedule("ExponentialDecay", 2.0**-5, 7, 0.5, staircase=True),
+    "cosine": schedule("CosineDecay", 2.0**-5, 16, 0.25),
+    "warmup": schedule("CosineDecay", 0.0, 12, warmup_target=2.0**-5, warmup_steps=5),
+    "mae": Case(
+        loss=lambda k: "mae",
+        metrics=lambda k: ["mse", "mae", k.metrics.RootMeanSquaredError(), k.metrics.R2Score()],
+    ),
+    "huber": Case(loss=lambda k: k.losses.Huber(0.5)),
+    "summed": Case(loss=lambda k: k.losses.MeanSquaredError(reduction="sum")),
+    "sample_weight": Case(metrics=lambda k: ["mae"], fit={"sample_weight": WEIGHTS}),
+    "weighted_mean": Case(
+        loss=lambda k: k.losses.Huber(reduction="mean_with_sample_weight"),
+        fit={"sample_weight": WEIGHTS},
+    ),
+    "binary": classifier(
+        "binary",
+        "sigmoid",
+        BINARY,
+        lambda k: [
+            "accuracy",
+            k.metrics.Precision(name="p"),
+            k.metrics.Recall(0.25, name="r"),
+            "AUC",
+            k.metrics.AUC(curve="PR", name="pr"),
+        ],
+    ),
+    "binary_logits": classifier(
+        "tags",
+        None,
+        BINARY,
+        lambda k: [
+            k.metrics.BinaryAccuracy(threshold=0.0),
+            k.metrics.AUC(from_logits=True, name="auc"),
+        ],
+        from_logits=True,
+        label_smoothing=0.25,
+    ),
+    "one_hot": classifier("one_hot", "softmax", ONE_HOT),
+    "one_hot_logits": classifier("one_hot", None, ONE_HOT, from_logits=True, label_smoothing=0.375),
+    "sparse": classifier("labels", "softmax", SPARSE),
+    "sparse_logits": classifier("labels", None, SPARSE, from_logits=True),
+    "class_weight": classifier("labels", "softmax", SPARSE, fit={"class_weight": {0: 0.5, 2: 3.0}}),
+}
+
+
+def comparable(model, weights):
+    """Leave out a bias that feeds batch normalisation, and the running mean that follows it.
+
+    Its true gradient is zero, and a stock Adam turns the rounding in it into steps.
+    """
+    noisy = any(parameter.inert for parameter in model.network.parameters)
+    keep = []
+    for layer, owned in zip(model.network.layers, model.network.owned, strict=True):
+        keep += [not (p.inert or (noisy and p.name == "moving_mean")) for p in owned]
+        keep += [True] * len(layer._statistics)
+    return [value for value, wanted in zip(weights, keep, strict=True) if wanted]
+
+
+def stop_early(k, **settings):
+    """A fit that its callbacks steer, as a script would write it for either library."""
+    case = CASES["tanh"]
+    model = case.model(k, **settings)
+    model.set_weights(case.model(dualfit, dtype="float64", seed=0).get_weights())
+    model.compile(k.optimizers.SGD(0.25), "mse", metrics=["mae"])
+    callbacks = [
+        k.callbacks.ReduceLROnPlateau(factor=0.5, patience=2, cooldown=1, min_delta=0.01),
+        k.callbacks.EarlyStopping("val_mae", 0.002, 7, mode="min", restore_best_weights=True),
+    ]
+    arguments = {"validation_split": 0.3, "shuffle": False, "initial_epoch": 3, "verbose": 0}
+    history = model.fit(*case.data(), BATCH, 200, callbacks=callbacks, **arguments)
+    return {"weights": model.get_weights(), "history": history.history, "epoch": history.epoch}
