@@ -1,8 +1,9 @@
-"""Finding TensorFlow's devices, and sharing a GPU politely."""
+"""Where graphs run: finding TensorFlow's devices, sharing a GPU politely, and calling a graph."""
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import tensorflow as tf
 
@@ -34,3 +35,12 @@ def placed_on(device: str) -> Iterator[None]:
                 yield
             finally:
                 tf.config.experimental.enable_tensor_float_32_execution(found)
+
+
+def graph_of(function: Callable[..., Any], *signature: tf.TensorSpec) -> Callable[..., Any]:
+    """Trace a function of tensors that returns a sequence of them.
+
+    The result skips tf.function's matching of arguments, which takes longer than a small graph.
+    """
+    traced = tf.function(function, autograph=False).get_concrete_function(*signature)
+    return lambda *tensors: traced.inference_fn.call_flat(*tensors, *traced.captured_inputs)

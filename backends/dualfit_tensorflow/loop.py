@@ -9,6 +9,7 @@ import tensorflow as tf
 from dualfit.spec.checks import Array
 from dualfit.trainer import Block, Result
 from dualfit_tensorflow import losses
+from dualfit_tensorflow.devices import graph_of
 from dualfit_tensorflow.layers import Chain, Step
 from dualfit_tensorflow.optimizers import Update, flatten
 
@@ -31,7 +32,8 @@ class Loop:
         self.mark_room = int(np.clip(2**18 // np.prod(self.state_shape), 1, self.step_room))
 
         spec, dtype = tf.TensorSpec, recipe.dtype
-        self._call = tf.function(self._gather_and_loop, autograph=False).get_concrete_function(
+        self._call = graph_of(
+            self._gather_and_loop,
             spec(self.state_shape, dtype),
             spec((None, network.inputs), dtype),
             spec((None, recipe.targets), dtype),

@@ -9,7 +9,7 @@ from dualfit.spec.checks import Array
 from dualfit.spec.recipe import Recipe
 from dualfit.trainer import Block, Data, Result, Trainer
 from dualfit_tensorflow import losses
-from dualfit_tensorflow.devices import find_devices, placed_on
+from dualfit_tensorflow.devices import find_devices, graph_of, placed_on
 from dualfit_tensorflow.layers import Chain
 from dualfit_tensorflow.loop import Loop
 from dualfit_tensorflow.optimizers import Update
@@ -78,4 +78,4 @@ def _trace(chain: Chain, several: bool, targets: bool) -> Any:
 
     widths = (network.size, network.inputs, recipe.targets)[: 2 + targets]
     signature = [tf.TensorSpec((None, width), recipe.dtype) for width in widths]
-    return tf.function(forward, autograph=False).get_concrete_function(*signature)
+    return graph_of(forward, *signature)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import threadpoolctl
 import torch
 
 from dualfit_torch.tape import Call, Tape
@@ -15,6 +16,9 @@ T = TypeVar("T")
 # Held for all GPU work, since a stream cannot take other calls while it is being captured, and
 # while torch's process-wide precision is borrowed.
 _EXCLUSIVE = threading.Lock()
+# Below this range torch keeps to one thread by itself. Within it, waking others costs more than
+# they save: up to half of a step's time.
+_BETTER_ALONE = range(2**12, 2**20)
 _EXACT = ("none", "ieee")
 _CPU_PRODUCTS: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
 
@@ -24,8 +28,14 @@ def torch_device(name: str) -> torch.device:
     return torch.device(name.replace("gpu", "cuda"))
 
 
-def execute(gpu: torch.device | None, work: Callable[..., T], *args: Any) -> T:
-    """Do some work without autograd and in full precision, whatever the caller has set."""
+def execute(gpu: torch.device | None, size: int, work: Callable[..., T], *args: Any) -> T:
+    """Do some work without autograd and in full precision, whatever the caller has set.
+
+    `size` is the number of multiplications in one of its forward passes.
+    """
+    if not gpu and size in _BETTER_ALONE:
+        with _one_thread():
+            return execute(gpu, 0, work, *args)
     with torch.inference_mode():
         if gpu:
             with _full_precision(torch.backends.cuda.matmul), torch.cuda.stream(_stream(gpu)):
@@ -51,6 +61,22 @@ def _full_precision(products: Any) -> Iterator[None]:
                 products.fp32_precision = "none"  # inherit again, if that is where it came from
                 if products.fp32_precision != found:
                     products.fp32_precision = found
+
+
+def _one_thread() -> contextlib.AbstractContextManager[object]:
+    """Keep this Python thread's kernels on one core for a while.
+
+    OpenMP's limit belongs to the calling thread, so unlike `torch.set_num_threads`, it can be set
+    and put back without any other thread seeing it.
+    """
+    torch.get_num_threads()  # torch sets each thread's limit on first use, which must come first
+    limit: contextlib.AbstractContextManager[object] = _openmp().limit(limits=1)
+    return limit
+
+
+@functools.cache
+def _openmp() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="openmp")
 
 
 @functools.cache

@@ -44,7 +44,14 @@ class Tape:
 
     def product(self, left: Tensor, right: Tensor, out: Tensor) -> None:
         """Record `out = left @ right` for each member."""
-        if self.members == 1:
+        if left.shape[-1] == 1 and out.shape[-2] * out.shape[-1] > 2**12:
+            self.add(torch.mul, left, right, out=out)  # an outer product, which BLAS is slow at
+        elif self.members == 1 and _suits_onednn(left, out):
+            if left.stride(-1) != 1:  # it would make this copy itself, but more slowly
+                given, left = left, self.buffer(left.shape[-1], left.shape[-2])
+                self.add(Tensor.copy_, left, given)
+            self._record(_onednn_product, (left, right.mT, out), {}, lambda t: t.select(-3, 0))
+        elif self.members == 1:
             self._record(torch.mm, (left, right), {"out": out}, lambda t: t.select(-3, 0))
         elif out.is_cuda or (out[0] if out.ndim == 4 else out).is_contiguous():
             self.add(torch.bmm, left, right, out=out)
@@ -69,3 +76,25 @@ class Tape:
         for calls, row in zip(self.calls, values, strict=True):
             named = dict(zip(kwargs, row[len(args) :], strict=True))
             calls.append(functools.partial(function, *row[: len(args)], **named))
+
+
+def _suits_onednn(left: Tensor, out: Tensor) -> bool:
+    """Whether to multiply with oneDNN, the other library inside torch.
+
+    torch.mm calls MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast
+    there, once a product is large enough to pay for its slower start.
+    """
+    sizes = (*out.shape[-2:], left.shape[-1])
+    large = math.prod(sizes) >= 2**23 and min(sizes) >= 32
+    return large and out.is_cpu and out.dtype == torch.float32 and _amd_with_avx512()
+
+
+@functools.cache
+def _amd_with_avx512() -> bool:
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    return wide and amd and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def _onednn_product(left: Tensor, right_transposed: Tensor, out: Tensor) -> None:
+    out.copy_(torch.ops.mkldnn._linear_pointwise(left, right_transposed, None, "none", [], ""))

@@ -44,10 +44,12 @@ class TorchTrainer(Trainer):
         return ["cpu", *(f"gpu:{number}" for number in range(torch.cuda.device_count()))]
 
     def run(self, state: Array, data: Data, block: Block) -> Result:
-        return execute(self._gpu, self._run, state, data, block)
+        size = block.rows[0].size * self.recipe.network.size
+        return execute(self._gpu, size, self._run, state, data, block)
 
     def forward(self, weights: Array, data: Data) -> tuple[Array, Array | None]:
-        return execute(self._gpu, self._forward, weights, data)
+        size = len(data.x) * self.recipe.network.size
+        return execute(self._gpu, size, self._forward, weights, data)
 
     def _run(self, state: Array, data: Data, block: Block) -> Result:
         loop = self._loop(*block.rows.shape[1:])

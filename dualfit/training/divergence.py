@@ -65,9 +65,10 @@ class Watch:
         if not (short or (sgd and len(recent) and (rising or recent.mean() > 2 * self.first))):
             return
         loss = self._whole(state.values[:1])
-        if loss <= self.first < math.inf:
-            return
-        if not loss <= ((2 if rising else 100) if sgd else 1e6) * self._baseline:
+        limit = (2 if rising else 100) if sgd else 1e6
+        # The first step's loss is a part of B, which often settles it without finding B.
+        harmless = loss <= self.first * max(1, limit / self.plan.steps) < math.inf
+        if not harmless and not loss <= limit * self._baseline:
             raise self._error(state.step, loss)
 
     def _whole(self, weights: Array) -> float:

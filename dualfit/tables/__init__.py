@@ -1,0 +1,1 @@
+"""Fitting tables as they come: a plan for the columns, estimators, and reading files."""
