@@ -33,13 +33,18 @@ class Checkpoint(NamedTuple):
     tensors: dict[str, Array]
 
 
-def write(path: Path, checkpoint: Checkpoint) -> None:
-    """Write a model file atomically."""
+def check_name(path: Path) -> None:
+    """Refuse a name that other programs would take for a file of Keras's."""
     if path.suffix.lower() in (".keras", ".h5", ".hdf5"):
         raise FileError(
             f"{path.name!r} would promise a Keras file. Name it .dualfit (or .safetensors); "
             "model.save also writes a real .keras file, and save_weights a .weights.h5."
         )
+
+
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    """Write a model file atomically."""
+    check_name(path)
     text = json.dumps({"format_version": FORMAT_VERSION, **checkpoint.metadata}, allow_nan=False)
     tensors = {name: np.array(value, order="C") for name, value in checkpoint.tensors.items()}
     content = safetensors.numpy.save(tensors, {"dualfit": text})

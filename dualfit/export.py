@@ -15,8 +15,8 @@ FORMATS = ("torch", "keras", "onnx")
 
 def export(
     blueprint: Blueprint, path: Path, format: str | None, columns: Sequence[str] | None
-) -> list[Path]:
-    """Write a model, and return the files written."""
+) -> None:
+    """Write a model. `columns` names its inputs."""
     if format is None and path.suffix != ".onnx":
         raise SettingError(f"Say which format to export to: {', '.join(FORMATS)}.")
     format = one_of(*FORMATS)("format", format or "onnx")
@@ -27,13 +27,13 @@ def export(
             warn(note)
         with replacing(path) as draft:
             draft.write_bytes(graph.SerializeToString())
-        return [path]
+        return
     if path.suffix != ".py":
         raise SettingError(f"A {format} export is a Python script, so name it {path.stem}.py.")
     if path.stem in ("torch", "keras", "numpy", "tensorflow"):
         raise SettingError(f"A script named {path.name} would import itself; pick another name.")
     converter = backend_module("torch" if format == "torch" else "tensorflow", "convert")
-    weights = path.with_suffix(converter.WEIGHTS_SUFFIX)
+    weights = weights_path(path, format)
     constants: dict[str, Any] = {"WEIGHTS": weights.name}
     if columns:
         constants["COLUMNS"] = list(columns)
@@ -41,4 +41,8 @@ def export(
     with replacing(path) as script_draft, replacing(weights) as weights_draft:
         script_draft.write_text(converter.write_script(blueprint, constants), "utf-8")
         converter.write_weights(blueprint, weights_draft)
-    return [path, weights]
+
+
+def weights_path(script: Path, format: str) -> Path:
+    """Return where a script's weights go."""
+    return script.with_name(script.stem + (".pt" if format == "torch" else ".weights.h5"))

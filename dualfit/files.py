@@ -14,8 +14,9 @@ from dualfit.spec.checks import refuse
 
 PathLike = str | os.PathLike[str]
 
-# The start of a cell that a spreadsheet runs. A sign before a plain number is harmless.
-FORMULA = r"^(?:[\t\r]|\s*[=@]|\s*[+-](?![\d.,]*(?:[eE][+-]?\d+)?\s*$))"
+# The start of a cell that a spreadsheet would run, unless all of it is a number or a lone dash.
+FORMULA = r"^(?:[\t\r]|\s*[=@+-])"
+NUMBER = r"\s*[+-][\d.,\s%]*(?:[eE][+-]?\d+)?\s*"
 
 
 def check_path(label: str, value: Any) -> Path:
@@ -74,7 +75,7 @@ def append_whole(path: Path, content: bytes) -> None:
 
 def spreadsheet_text(text: str) -> str:
     """Mark text that a spreadsheet would otherwise run as a formula."""
-    return f"'{text}" if re.match(FORMULA, text) else text
+    return f"'{text}" if re.match(FORMULA, text) and not re.fullmatch(NUMBER, text) else text
 
 
 def _cannot_write(path: Path, error: OSError) -> FileError:

@@ -1,6 +1,6 @@
 """Pictures. Each function draws on the matplotlib axes that it is given, or new ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,16 +70,31 @@ def plot_fit(model: Any, x: Any, y: Any, ax: Any = None) -> Axes | tuple[Axes, A
     names = targets.columns or [getattr(y, "name", None) or "y"] * targets.width
     if features.width > 1:
         return plot_predictions(actual, predicted, names, ax)
+    feature = features.columns[0] if features.columns else getattr(x, "name", None) or "x"
+
+    def predict(grid: Array) -> Any:
+        return model.predict(grid.reshape(-1, *features.shape), verbose=0)
+
+    return plot_curve(features.read(slice(None))[:, 0], actual, predict, feature, names, ax)
+
+
+def plot_curve(
+    values: Array,
+    actual: Array,
+    predict: Callable[[Array], Any],
+    feature: str,
+    names: Sequence[str],
+    ax: Any = None,
+) -> Axes:
+    """Draw targets of (rows, targets) against one feature's values, and a model's curve."""
     (axes,) = _axes(ax, 1)
-    values, shown = features.read(slice(None))[:, 0].astype(float), _some(features.rows)
-    grid = np.linspace(values.min(), values.max(), 400)
-    curves = model.predict(grid.reshape(-1, *features.shape), verbose=0).reshape(len(grid), -1)
+    grid, shown = np.linspace(float(values.min()), float(values.max()), 400), _some(len(values))
+    curves = predict(grid).reshape(len(grid), -1)
     for number, name in enumerate(names):
         alone = len(names) == 1
-        label, color = ("data", "0.4") if alone else (_text(name), f"C{number}")
+        label, color = ("data", "0.4") if alone else (f" {_text(name)}", f"C{number}")
         axes.scatter(values[shown], actual[shown, number], 16, color, alpha=0.6, lw=0, label=label)
         axes.plot(grid, curves[:, number], f"C{number}", label="model" if alone else None)
-    feature = features.columns[0] if features.columns else getattr(x, "name", None) or "x"
     axes.set(xlabel=_text(feature), ylabel=_text(names[0] if len(names) == 1 else "y"))
     axes.legend()
     return axes

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _EXCLUSIVE = threading.Lock()
 # Below this range torch keeps to one thread by itself. Within it, waking others costs more than
 # they save: up to half of a step's time.
-_BETTER_ALONE = range(2**12, 2**20)
+_BETTER_ALONE = range(2**12, 2**21)
 _EXACT = ("none", "ieee")
 _CPU_PRODUCTS: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
 

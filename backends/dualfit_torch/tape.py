@@ -44,7 +44,7 @@ class Tape:
 
     def product(self, left: Tensor, right: Tensor, out: Tensor) -> None:
         """Record `out = left @ right` for each member."""
-        if left.shape[-1] == 1 and out.shape[-2] * out.shape[-1] > 2**12:
+        if left.shape[-1] == 1 and math.prod(out.shape[-3:]) > 2**12:
             self.add(torch.mul, left, right, out=out)  # an outer product, which BLAS is slow at
         elif self.members == 1 and _suits_onednn(left, out):
             if left.stride(-1) != 1:  # it would make this copy itself, but more slowly

@@ -1,6 +1,7 @@
 """The commands and their options. What they do lives in the library."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,10 +9,13 @@ import typer
 from typer import Argument, Option
 
 import dualfit
-from dualfit import datasets, parity
-from dualfit.errors import BackendError, require
+from dualfit import checkpoint, datasets, parity
+from dualfit.errors import BackendError, FileError, require
+from dualfit.export import FORMATS, weights_path
+from dualfit.files import check_writable
 from dualfit.spec.checks import one_of
-from dualfit.trainer import choose_backend, installed_backends
+from dualfit.trainer import check_device, choose_backend, installed_backends
+from dualfit.training.progress import printable
 
 app = typer.Typer(
     help=dualfit.__doc__,
@@ -22,6 +26,24 @@ app = typer.Typer(
 )
 
 Device = Annotated[str, Option(help="auto, cpu, gpu or gpu:N.")]
+Backend = Annotated[str | None, Option(help="torch or tensorflow.")]
+Source = Annotated[Path, Argument(help="CSV, TSV, xlsx or Parquet; or - for standard input.")]
+COLUMN = "A column is a name, a unique prefix or a number from 1. May repeat."
+# How a file is written, for where that cannot be told from the file.
+Sep = Annotated[str | None, Option(help="What parts the columns: a character, tab or space.")]
+Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,")]
+Thousands = Annotated[str | None, Option(help="The mark between groups of digits.")]
+SkipRows = Annotated[int, Option(min=0, help="Lines to pass over at the top.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first row is names.")
+]
+Encoding = Annotated[
+    str, Option(help="Such as cp1252 or utf-16. Default: UTF-8.", show_default=False)
+]
+DayFirst = Annotated[
+    bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
+]
+Missing = Annotated[list[str] | None, Option(help="A further word for a missing value.")]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the report.")]
 
 
@@ -65,6 +87,126 @@ def check_parity(
     if plot:
         plots.save(plots.parity_figure(outcomes), plot)
     raise typer.Exit(0 if passed else 1)
+
+
+@app.command()
+def fit(
+    file: Source,
+    target: Annotated[list[str], Option("--target", "-t", help=f"What to predict. {COLUMN}")],
+    linear: Annotated[bool, Option("--linear", help="Fit a line, and print its equation.")] = False,
+    features: Annotated[list[str] | None, Option(help="Use only these columns.")] = None,
+    drop: Annotated[list[str] | None, Option(help="Leave these columns out.")] = None,
+    text: Annotated[list[str] | None, Option(help="Read these columns as categories.")] = None,
+    task: Annotated[str | None, Option(help="regression or classification.")] = None,
+    backend: Backend = None,
+    device: Device = "auto",
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="For the split and the weights.")] = 0,
+    output: Annotated[Path | None, Option("--output", "-o", help="Save the model.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the fit to a file.")] = None,
+    as_json: Json = False,
+    sep: Sep = None,
+    decimal: Decimal = None,
+    thousands: Thousands = None,
+    skip_rows: SkipRows = 0,
+    header: Header = None,
+    encoding: Encoding = "utf-8-sig",
+    day_first: DayFirst = None,
+    missing: Missing = None,
+) -> None:
+    """Fit a table, and report the error on held-out rows beside two baselines."""
+    _check_outputs([file], [output, plot])
+    if output:
+        checkpoint.check_name(output)
+    settings = {
+        "backend": choose_backend(backend),
+        "device": check_device(device),
+        "random_state": seed,
+    }
+    loading, study, reporting = (_tables(name) for name in ("loading", "study", "reporting"))
+    plots = _plots(plot)
+    form = loading.Format(
+        sep, decimal, thousands, skip_rows, header, encoding, day_first, missing or ()
+    )
+    table = loading.load_table(
+        file, form, loading.Choice(target, features or (), drop or (), text or ())
+    )
+    verbose = 0 if as_json else "auto"
+    result = study.study(table, task, linear, bool(output or linear), verbose=verbose, **settings)
+    if output:
+        result.model().save(output)
+    if plot:
+        plots.save(reporting.figure(result, plots), plot)
+    if as_json:
+        _print_json(reporting.as_json(result, linear))
+        return
+    print(reporting.as_text(result, linear))
+    saved = (
+        f"Saved the model, fitted on all rows, to {output}."
+        if output
+        else "Pass -o FILE to save the model."
+    )
+    print(f"\n{printable(saved)}")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A file from dualfit fit -o.")],
+    file: Source,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write here, not to stdout.")
+    ] = None,
+    backend: Backend = None,
+    sep: Sep = None,
+    decimal: Decimal = None,
+    thousands: Thousands = None,
+    skip_rows: SkipRows = 0,
+    header: Header = None,
+    encoding: Encoding = "utf-8-sig",
+    day_first: DayFirst = None,
+    missing: Missing = None,
+) -> None:
+    """Write a table's rows as CSV, with a prediction for each. Columns are matched by name."""
+    _check_outputs([model, file], [output])
+    predicting = _tables("predicting")
+    loaded = dualfit.load(model, backend)
+    if isinstance(loaded, dualfit.Sequential):
+        loaded = predicting.TableModel.around(loaded)
+    form = predicting.Format(
+        sep, decimal, thousands, skip_rows, header, encoding, day_first, missing or ()
+    )
+    predicting.predict_file(loaded, file, form, output)
+
+
+@app.command()
+def export(
+    model: Annotated[Path, Argument(help="A saved model, or a .keras file.")],
+    to: Annotated[str, Option(help="torch, keras or onnx.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .py script, or an .onnx file.")],
+) -> None:
+    """Write a model for use without dualfit: a script with its weights beside it, or ONNX."""
+    to = one_of(*FORMATS)("--to", to)
+    files = [output] if to == "onnx" else [output, weights_path(output, to)]
+    _check_outputs([model], files)
+    dualfit.load(model).export(output, to)
+    print(printable(f"Wrote {' and '.join(map(str, files))}."))
+
+
+def _check_outputs(inputs: Sequence[Path], outputs: Sequence[Path | None]) -> None:
+    """Refuse, before any work, to write where it would fail or would destroy an input."""
+    taken = [Path("/dev/stdin") if str(path) == "-" else path for path in inputs]
+    for path in filter(None, outputs):
+        check_writable(path)
+        for other in taken:
+            both = path.exists() and other.exists()
+            if path.samefile(other) if both else path.resolve() == other.resolve():
+                raise FileError(
+                    f"Writing {str(path)!r} would overwrite {str(other)!r}; pick another name."
+                )
+        taken.append(path)
+
+
+def _tables(module: str) -> Any:
+    return require(f"dualfit.tables.{module}", "tables")
 
 
 def _plots(path: Path | None) -> Any:

@@ -17,6 +17,8 @@ MAX_CATEGORIES = 256
 MAX_INPUTS = 2**14
 _CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
+Parsed = dict[int, Any]  # by position: an array of float64, or a Categorical
+
 
 @dataclasses.dataclass
 class Column:
@@ -66,7 +68,10 @@ class ColumnPlan:
                 if not isinstance(text, str):
                     raise checks.refuse("A name", "text", text)
             if column.squash:
-                checks.real("A centre", column.squash[0]), checks.positive("A scale", column.squash[1])
+                (
+                    checks.real("A centre", column.squash[0]),
+                    checks.positive("A scale", column.squash[1]),
+                )
         return plan
 
     def inputs(self) -> list[Input]:
@@ -79,9 +84,14 @@ class ColumnPlan:
 
         Columns are found by name, whatever its case or spacing; or by place, if they have none.
         """
-        parsed = [_parse(c, frame.iloc[:, place]) for c, place in zip(self.columns, self.find(frame.columns), strict=True)]
-        prepared = np.empty((len(frame), len(self.inputs())), order="F")
-        made = (i for column, own in zip(self.columns, parsed, strict=True) for i in _inputs(column, own))
+        places = zip(self.columns, self.find(frame.columns), strict=True)
+        parsed = {column.position: _parse(column, frame.iloc[:, at]) for column, at in places}
+        return self.expand(parsed, np.arange(len(frame)))
+
+    def expand(self, parsed: Parsed, rows: Array) -> Array:
+        """Return the prepared columns for some rows of a parsed table."""
+        prepared = np.empty((len(rows), len(self.inputs())), order="F")
+        made = (item for c in self.columns for item in _inputs(c, parsed[c.position][rows]))
         for number, item in enumerate(made):
             prepared[:, number] = item.values
         return prepared
@@ -98,23 +108,29 @@ class ColumnPlan:
         exact, loose = [str(name) for name in names], [values.name_key(name) for name in names]
         places = []
         for column in self.columns:
-            known, key = (exact, column.name) if column.name in exact else (loose, values.name_key(column.name))
+            known, key = (
+                (exact, column.name)
+                if column.name in exact
+                else (loose, values.name_key(column.name))
+            )
             if known.count(key) > 1:
                 raise DataError(f"Several columns are named {column.name!r}; rename all but one.")
             if key not in known:
-                raise DataError(f"The model needs a column {column.name!r}. {nearest(column.name, exact)}")
+                raise DataError(
+                    f"The model needs a column {column.name!r}. {nearest(column.name, exact)}"
+                )
             places.append(known.index(key))
         return places
 
 
-def parse(frame: pd.DataFrame) -> tuple[list[Column], pd.DataFrame]:
+def parse(frame: pd.DataFrame) -> tuple[list[Column], Parsed]:
     """Decide what each column holds. Return that, and the table as numbers and labels."""
     names = [f"x{name}" if isinstance(name, int) else str(name) for name in frame.columns]
     columns, parsed = [], {}
     for place, name in enumerate(names):
         columns.append(Column(name, place, values.kind_of(frame.iloc[:, place])))
         parsed[place] = _parse(columns[-1], frame.iloc[:, place], strict=False)
-    return columns, pd.DataFrame(parsed, copy=False)
+    return columns, parsed
 
 
 def _parse(column: Column, series: pd.Series, strict: bool = True) -> Any:
@@ -125,20 +141,22 @@ def _parse(column: Column, series: pd.Series, strict: bool = True) -> Any:
     return values.as_numbers(column.name, series, strict)
 
 
-def learn(columns: list[Column], parsed: pd.DataFrame, linear: bool) -> ColumnPlan:
-    """Make the plan for a parsed table. For a `linear` model, it keeps every number as it is."""
+def learn(columns: list[Column], parsed: Parsed, rows: Array, linear: bool) -> ColumnPlan:
+    """Make the plan from some rows of a parsed table. A `linear` one keeps numbers as they are."""
     plan = ColumnPlan([], len(columns))
     for column in columns:
-        own = parsed[column.position]
+        own = parsed[column.position][rows]
         if column.kind != "category":
-            _learn_numbers(column, own.to_numpy(), linear)
+            _learn_numbers(column, own, linear)
         elif reason := _learn_categories(column, own, linear):
             plan.left_out[column.name] = reason
             continue
         plan.columns.append(column)
     if not 0 < len(plan.inputs()) <= MAX_INPUTS:
         reasons = "".join(f" {name!r} is left out: {why}." for name, why in plan.left_out.items())
-        raise DataError(f"The table must give from 1 to {MAX_INPUTS:,} inputs to learn from.{reasons}")
+        raise DataError(
+            f"The table must give from 1 to {MAX_INPUTS:,} inputs to learn from.{reasons}"
+        )
     return plan
 
 
@@ -154,8 +172,12 @@ def _learn_numbers(column: Column, numbers: Array, linear: bool) -> None:
         return
     if column.kind == "date":
         span, phases = highest - lowest, {n: sample % days for n, days in _CYCLES.items()}
-        column.cycles = [n for n, days in _CYCLES.items() if span > 2 * days and np.ptp(phases[n]) > 0]
-    elif (spread := (high - low) or float(np.abs(sample - middle).mean())) and len(set(sample[:500])) > 2:
+        column.cycles = [
+            n for n, days in _CYCLES.items() if span > 2 * days and np.ptp(phases[n]) > 0
+        ]
+    elif (spread := (high - low) or float(np.abs(sample - middle).mean())) and len(
+        set(sample[:500])
+    ) > 2:
         # Networks learn badly from a long tail, so they get it compressed.
         below, above = middle - low, high - middle
         if above > 2.5 * below and middle > lowest:
@@ -164,9 +186,9 @@ def _learn_numbers(column: Column, numbers: Array, linear: bool) -> None:
             column.squash = [middle, spread / 2]
 
 
-def _learn_categories(column: Column, labels: pd.Series, linear: bool) -> str | None:
+def _learn_categories(column: Column, labels: pd.Categorical, linear: bool) -> str | None:
     """Choose a column's categories, or return why it is left out."""
-    counts = labels.value_counts(sort=False)
+    counts = labels.value_counts()
     counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
     distinct, present = len(counts), int(counts.sum())
     if distinct > present / 2 and (distinct > 10 or distinct == present > 2):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -12,75 +12,81 @@ from dualfit.errors import DivergenceError
 from dualfit.many import fit_many
 from dualfit.model import Sequential
 from dualfit.spec.checks import Array
-from dualfit.spec.layers import Dense, Input
+from dualfit.spec.layers import Dense, Dropout, Input
 from dualfit.spec.losses import Loss
 from dualfit.spec.optimizers import AdamW
 from dualfit.spec.schedules import CosineDecay
+from dualfit.tables.rows import Folds
 
 MEMBERS = 4
-T = dict(rate=0.02, decay=0.05, steps=1500, batch=64, patience=0.4, beta2=0.99, check=30, power=0.5)
 
 Weights = list[Array]  # kernel, bias, kernel, bias and so on
 
 
-class Budget(NamedTuple):
-    """How long and how fast to train. One rule for every table, by its number of rows."""
+class Regimen(NamedTuple):
+    """How the members train. One rule serves every table, by its size."""
 
     batch: int
-    rows: int  # in an epoch, repeating the table's if they are few
+    rows: int  # in an epoch; a small table is repeated, so that validation takes little of the time
     epochs: int
-    rate: float
+    rate: float  # at its peak
+    dropout: float  # of the inputs
 
     @classmethod
-    def of(cls, rows: int, epochs: int | None) -> "Budget":
-        batch = int(np.clip(2 ** round(math.log2(rows**0.5 * T["batch"] / 30)), 16, 1024))
-        steps = T["steps"] * (rows / 800) ** (T["power"] if rows < 800 else 0.25)
-        repeats = max(1, round(T["check"] * batch / rows)) if epochs is None else 1
+    def of(cls, rows: int, inputs: int, widest: int, classifies: bool, epochs: int | None) -> Self:
+        """Choose for a table. Given `epochs`, each is one pass over the rows."""
+        batch = int(np.clip(2 ** round(math.log2(2.1 * rows**0.5)), 16, 1024))
+        steps = 1200 * (rows / 800) ** (0.5 if rows < 800 else 0.25)
+        repeats = 1 if epochs else max(1, round(45 * batch / rows))
         epochs = epochs or max(6, round(steps * batch / (rows * repeats)))
-        return cls(batch, rows * repeats, epochs, T["rate"])
+        # Wider layers sum more inputs, so each weight should move less.
+        rate = (0.007 if classifies else 0.02) * min(1, 64 / max(inputs, widest)) ** 0.5
+        # With many inputs for its rows, a classifier soon grows sure of what is only noise.
+        dropout = round(0.15 * min(1, inputs / rows**0.5), 2) if classifies else 0.0
+        return cls(batch, rows * repeats, epochs, rate, dropout)
 
 
 def train_members(
+    members: list[Sequential],
     z: Array,
     y: Array,
     weights: Array | None,
-    folds: tuple[list[Array], list[Array]],
-    widths: tuple[int, ...],
-    loss: Loss,
-    budget: Budget,
-    seeds: list[int],
+    folds: Folds,
+    regimen: Regimen,
     verbose: Any,
-    **settings: Any,
-) -> list[Sequential]:
-    """Train a network on each fold, and leave each at the epoch that did best on its own."""
-    steps = budget.epochs * -(-budget.rows // budget.batch)
-    warmup = max(1, steps // 10)
-    # Wider layers sum more inputs, so each weight should move less.
-    peak = budget.rate * min(1, 64 / max((z.shape[1], *widths[:-1]))) ** 0.5
-    rate = CosineDecay(peak / 20, steps, warmup_target=peak, warmup_steps=warmup)
-    members = []
-    for seed in seeds:
-        layers = [Dense(units, "silu") for units in widths[:-1]]
-        last = Dense(widths[-1], kernel_initializer="zeros")
-        members.append(Sequential([Input(z.shape[1:]), *layers, last], seed=seed, **settings))
-        members[-1].compile(AdamW(rate, T["decay"], beta_2=T["beta2"]), loss)
-    patience = max(3, round(budget.epochs * T["patience"]))
+) -> None:
+    """Train each member on its fold, and leave it at the epoch that did best on the rest."""
+    stopping = EarlyStopping(
+        patience=max(3, round(0.4 * regimen.epochs)), restore_best_weights=True
+    )
     histories = fit_many(
         members,
         z,
         y,
-        rows=[np.resize(rows, budget.rows) for rows in folds[0]],  # equal, so that they stack
+        rows=[np.resize(rows, regimen.rows) for rows in folds[0]],  # equal, so that they stack
         validation_rows=folds[1],
-        callbacks=[EarlyStopping(patience=patience, restore_best_weights=True)],
+        callbacks=[stopping],
         sample_weight=weights,
-        batch_size=budget.batch,
-        epochs=budget.epochs,
+        batch_size=regimen.batch,
+        epochs=regimen.epochs,
         verbose=verbose,
     )
     for history in histories:
         if history.error:
-            raise DivergenceError(f"Lower learning_rate, or leave it at its default. {history.error}")
-    return members
+            raise DivergenceError("Training diverged. Lower learning_rate, or leave it at None.")
+
+
+def new_member(
+    widths: tuple[int, ...], loss: Loss, regimen: Regimen, **settings: Any
+) -> Sequential:
+    """Return a network of some widths, from its inputs to its outputs, with a one-cycle rate."""
+    hidden = [Dense(units, "silu") for units in widths[1:-1]]
+    last = Dense(widths[-1], kernel_initializer="zeros")
+    member = Sequential([Input(widths[:1]), Dropout(regimen.dropout), *hidden, last], **settings)
+    steps, peak = regimen.epochs * -(-regimen.rows // regimen.batch), regimen.rate
+    rate = CosineDecay(peak / 20, steps, warmup_target=peak, warmup_steps=steps // 10)
+    member.compile(AdamW(rate, 0.01, beta_2=0.99), loss)
+    return member
 
 
 def merge(members: list[Weights], share: float | Array, linear: Weights) -> Weights:

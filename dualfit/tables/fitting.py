@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_expit, log_softmax
+from scipy.optimize import minimize
 
 from dualfit.model import Sequential
 from dualfit.spec import losses
@@ -15,9 +14,10 @@ from dualfit.spec.normalization import Normalization
 from dualfit.spec.optimizers import Adam
 from dualfit.tables import columns, ensemble, rows
 from dualfit.tables.ensemble import Weights
-from dualfit.tables.linear import LeastSquares, ridge
+from dualfit.tables.linear import cross_entropy, logistic, ridge
+from dualfit.tables.rows import Folds
 
-MODE = "blend"
+LOGISTIC_ROWS = 10_000  # more would hardly move a line
 
 
 @dataclass
@@ -48,29 +48,32 @@ class Job:
             z[:, place] = (self.x[:, column] - self.mean[column]) / (self.deviation[column] or 1)
         return z, used
 
-    def networks(self, y: Array, order: Array, outputs: int, loss: losses.Loss) -> tuple[list[Weights], Array, Array]:
-        """Train the members. Return their weights, the rows they were not trained on, and their outputs there."""
-        random = np.random.default_rng(self.seed)
+    def folds(self, order: Array) -> Folds:
+        """Return each member's training rows and held-out rows, spread evenly over `order`."""
+        random = np.random.default_rng([self.seed, 0])
+        return rows.member_rows(self.groups, order, self.weights, ensemble.MEMBERS, random)
+
+    def networks(
+        self, y: Array, folds: Folds, outputs: int, loss: losses.Loss
+    ) -> tuple[list[Weights], Array]:
+        """Train the members. Return their weights, and their outputs on their held-out rows."""
+        random = np.random.default_rng([self.seed, 1])
         z, used = self.standardized("hidden", "float32")
-        folds = rows.member_rows(self.groups, order, self.weights, ensemble.MEMBERS, random)
-        budget = ensemble.Budget.of(max(map(len, folds[0])), self.epochs)
-        members = ensemble.train_members(
-            z,
-            y.astype(np.float32),
-            None if (self.even == 1).all() else self.even,
-            folds,
-            (*self.hidden, outputs),
-            loss,
-            budget._replace(rate=self.learning_rate or budget.rate),
-            random.integers(2**31, size=ensemble.MEMBERS).tolist(),
-            self.verbose,
-            **self.placement,
-        )
+        shape = (max(map(len, folds[0])), len(used), max(self.hidden, default=1))
+        regimen = ensemble.Regimen.of(*shape, isinstance(loss, losses.Crossentropy), self.epochs)
+        regimen = regimen._replace(rate=self.learning_rate or regimen.rate)
+        widths = (len(used), *self.hidden, outputs)
+        seeds = random.integers(2**31, size=ensemble.MEMBERS).tolist()
+        members = [
+            ensemble.new_member(widths, loss, regimen, seed=s, **self.placement) for s in seeds
+        ]
+        even = None if (self.even == 1).all() else self.even
+        ensemble.train_members(members, z, y.astype(np.float32), even, folds, regimen, self.verbose)
         held = [m.predict(z[own], verbose=0) for m, own in zip(members, folds[1], strict=True)]
         weights = [member.get_weights() for member in members]
         for own in weights:
             own[0] = self.widen(own[0], used)
-        return weights, np.concatenate(folds[1]), np.concatenate(held, dtype=float)
+        return weights, np.concatenate(held, dtype=float)
 
     def widen(self, kernel: Array, used: Array) -> Array:
         """Give a kernel rows of zeros for the inputs that it does not use."""
@@ -78,14 +81,17 @@ class Job:
         wide[used] = kernel
         return wide
 
-    def model(self, weights: Weights, last: Dense, loss: str, learning_rate: float = 1e-3) -> Sequential:
-        """Return the Sequential that standardises the inputs and applies some weights."""
-        scaling = Normalization(mean=self.mean, variance=self.deviation**2)
-        hidden = [Dense(len(bias), "silu", kernel_initializer="zeros") for bias in weights[1 : 2 * len(self.hidden) : 2]]
-        layers = [Input((len(self.inputs),)), scaling, *hidden, *last]
+    def model(
+        self, weights: Weights, last: list[Dense], loss: Any, scale: bool = True
+    ) -> Sequential:
+        """Return the Sequential that applies some weights, to standardised inputs if `scale`."""
+        scaling = [Normalization(mean=self.mean, variance=self.deviation**2)] if scale else []
+        biases = weights[1 : 2 * len(self.hidden) : 2]
+        hidden = [Dense(len(bias), "silu", kernel_initializer="zeros") for bias in biases]
+        layers = (Input((len(self.inputs),)), *scaling, *hidden, *last)
         model = Sequential(layers, seed=self.seed, dtype="float64", **self.placement)
         model.set_weights(weights)
-        model.compile(Adam(self.learning_rate or learning_rate), loss)
+        model.compile(Adam(self.learning_rate or 0.001), loss)  # for partial_fit
         return model
 
 
@@ -101,36 +107,58 @@ def _moments(x: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def regression(job: Job, y: Array) -> Sequential:
-    """Blend the networks with a ridge regression, in the proportion that held-out rows favour."""
+    """Let networks learn what a ridge regression misses, and keep what held-out rows bear out."""
     level, spread = _moments(y, job.weights)
-    scaled = (y - level) / np.where(spread > 0, spread, 1)
-    z, used = job.standardized("linear", "float64")
-    slopes, linear = ridge(z, scaled, job.even)
-    fitted = z @ slopes
-    del z
-    outputs = y.shape[1]
-    if MODE == "blend":
-        members, held, curved = job.networks(scaled, y[:, 0], outputs, losses.MeanSquaredError())
-        extra, missed = curved - linear[held], scaled[held] - linear[held]
-    else:
-        res = linear if MODE == "loo" else fitted
-        size = (scaled - res).std(0) + 1e-9
-        members, held, curved = job.networks((scaled - res) / size, y[:, 0], outputs, losses.MeanSquaredError())
-        extra, missed = curved * size, scaled[held] - linear[held]
-    share = np.clip(job.even[held] @ (extra * missed) / (job.even[held] @ extra**2 + 1e-300), 0, 1)
-    keep = 1 - share if MODE == "blend" else 1
-    share = share if MODE == "blend" else share * size
-    weights = ensemble.merge(members, share, [job.widen(slopes * keep, used), np.zeros(outputs)])
+    scaled, outputs = (y - level) / np.where(spread > 0, spread, 1), y.shape[1]
+
+    def fit_ridge(role: str) -> tuple[Array, Array]:
+        z, used = job.standardized(role, "float64")
+        slopes, unseen = ridge(z, scaled, job.even)
+        return job.widen(slopes, used), unseen
+
+    # `base` has long tails compressed, as the networks do; `plain` is the line to fall back on.
+    base_slopes, base = fit_ridge("hidden")
+    same = all(item.linear and item.hidden for item in job.inputs)
+    plain_slopes, plain = (base_slopes, base) if same else fit_ridge("linear")
+    size = _moments(scaled - base, job.weights)[1] + 1e-12
+    folds = job.folds(y[:, 0])
+    members, curves = job.networks(
+        (scaled - base) / size, folds, outputs, losses.MeanSquaredError()
+    )
+    held = np.concatenate(folds[1])
+    gain, missed = base[held] + size * curves - plain[held], (scaled - plain)[held]
+    share = np.clip(job.even[held] @ (gain * missed) / (job.even[held] @ gain**2 + 1e-300), 0, 1)
+    line = [share * base_slopes + (1 - share) * plain_slopes, np.zeros(outputs)]
+    weights = ensemble.merge(members, share * size, line)
     # The targets' units are a frozen layer of their own, so that partial_fit's steps stay in scale.
     last = [Dense(outputs), Dense(outputs, trainable=False, name="units")]
     return job.model([*weights, np.diag(spread), level], last, "mse")
 
 
 def classification(job: Job, y: Array, classes: int | None) -> Sequential:
-    """Average the networks' logits. `y` holds class numbers, or with no `classes`, 0s and 1s."""
+    """Blend the networks' logits with a logistic regression's, as held-out rows favour.
+
+    `y` is a column of class numbers; or, with no `classes`, a 0 or a 1 for each of some labels.
+    """
     kind = losses.SparseCategoricalCrossentropy if classes else losses.BinaryCrossentropy
-    outputs = classes or y.shape[1]
-    members, held, logits = job.networks(y, y[:, 0], outputs, kind(from_logits=True))
-    nothing = [np.zeros((len(job.inputs), outputs)), np.zeros(outputs)]
-    last = [Dense(outputs, "softmax" if classes else "sigmoid")]
-    return job.model(ensemble.merge(members, 1.0, nothing), last, kind())
+    outputs, folds = classes or y.shape[1], job.folds(y[:, 0])
+    members, curves = job.networks(y, folds, outputs, kind(from_logits=True))
+    z, used = job.standardized("linear", "float64")
+    lines = [
+        logistic(z[own], y[own], job.even[own], classes)
+        for own in (t[:LOGISTIC_ROWS] for t in folds[0])
+    ]
+    straight = np.concatenate([z[own] @ w + b for (w, b), own in zip(lines, folds[1], strict=True)])
+    held = np.concatenate(folds[1])
+
+    usual = np.array([0.6, 0.5])
+
+    def cost(shares: Array) -> float:
+        each = cross_entropy(shares[0] * curves + shares[1] * straight, y[held], classes)[0]
+        # A few held-out rows should not move the shares far from an even blend.
+        return float(job.even[held] @ each + 20 * np.square(shares - usual).sum())
+
+    shares = minimize(cost, usual, bounds=[(0, 3)] * 2).x
+    slopes, intercept = (shares[1] * np.mean(part, 0) for part in zip(*lines, strict=True))
+    weights = ensemble.merge(members, shares[0], [job.widen(slopes, used), intercept])
+    return job.model(weights, [Dense(outputs, "softmax" if classes else "sigmoid")], kind())

@@ -1,6 +1,8 @@
-"""Linear regression, solved directly: exact, and with a ridge penalty."""
+"""Linear models, solved directly: least squares, ridge and logistic regression."""
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
 
 from dualfit.spec.checks import Array
 
@@ -13,7 +15,9 @@ class LeastSquares:
     It keeps a triangular summary of its rows, from which a later fit can carry on.
     """
 
-    def __init__(self, x: Array, y: Array, weights: Array, earlier: "LeastSquares | None" = None) -> None:
+    def __init__(
+        self, x: Array, y: Array, weights: Array, earlier: "LeastSquares | None" = None
+    ) -> None:
         table = np.column_stack([np.ones(len(x)), x, y]) * np.sqrt(weights)[:, None]
         table = table if earlier is None else np.vstack([earlier.summary, table])
         ones, inputs = table[:, :1], x.shape[1]
@@ -32,7 +36,9 @@ class LeastSquares:
         answer = np.zeros((1 + inputs, y.shape[1]), np.longdouble)
         for _ in range(3):
             parts = np.array_split(table, 1 + table.size // 2**20)
-            left = np.vstack([p[:, 1 + inputs :] - p[:, : 1 + inputs] @ answer for p in parts]).astype(float)
+            left = np.vstack(
+                [p[:, 1 + inputs :] - p[:, : 1 + inputs] @ answer for p in parts]
+            ).astype(float)
             level = ones.T @ left / (ones.T @ ones)
             slopes = solve @ (q.T @ (left - ones * level))
             answer += np.vstack([level - means[:inputs] @ slopes, slopes])
@@ -59,3 +65,36 @@ def ridge(z: Array, y: Array, weights: Array) -> tuple[Array, Array]:
         if (error := (weights @ np.square(missed)).sum()) < best[0]:
             best = (error, directions @ (pull * inverse[:, None]), y - missed)
     return best[1], best[2]
+
+
+def logistic(z: Array, y: Array, weights: Array, classes: int | None) -> tuple[Array, Array]:
+    """Return the slopes and intercepts of a logistic regression with a unit Gaussian prior."""
+    design = np.column_stack([z, np.ones(len(z))])
+    # The faint prior on the intercepts keeps that of an absent class finite.
+    prior = np.append(np.ones(z.shape[1]), 0.01)[:, None]
+
+    def cost(flat: Array) -> tuple[float, Array]:
+        w = flat.reshape(len(prior), -1)
+        losses, slopes = cross_entropy(design @ w, y, classes)
+        total = weights @ losses + (prior * w * w).sum() / 2
+        return total / len(z), (design.T @ (slopes * weights[:, None]) + prior * w).ravel() / len(z)
+
+    start = np.zeros(len(prior) * (classes or y.shape[1]))
+    options = {"maxiter": 100, "gtol": 3e-4}
+    found = minimize(cost, start, jac=True, method="L-BFGS-B", options=options).x.reshape(
+        len(prior), -1
+    )
+    return found[:-1], found[-1]
+
+
+def cross_entropy(logits: Array, y: Array, classes: int | None) -> tuple[Array, Array]:
+    """Return each row's loss, and its gradient. With no `classes`, each output is a yes or a no."""
+    if not classes:
+        return (np.logaddexp(0, logits) - logits * y).sum(1), expit(logits) - y
+    right = np.arange(len(y)), y[:, 0].astype(np.intp)
+    logits = logits - logits.max(1, keepdims=True)
+    powers = np.exp(logits)
+    totals = powers.sum(1)
+    slopes = powers / totals[:, None]
+    slopes[right] -= 1
+    return np.log(totals) - logits[right], slopes

@@ -3,12 +3,16 @@
 So neither the order of a table's rows nor the choice between a weight and a repeat changes a fit.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from dualfit.spec.checks import Array
 
 MAX_VALIDATION = 5000  # rows in a fold; more would not choose a better epoch
+
+Folds = tuple[list[Array], list[Array]]  # each network's training rows, and its held-out rows
 
 
 def fingerprints(table: pd.DataFrame) -> Array:
@@ -17,13 +21,13 @@ def fingerprints(table: pd.DataFrame) -> Array:
     return hashes
 
 
-def merge(features: pd.DataFrame, y: Array, weights: Array) -> tuple[Array, Array, Array]:
+def merge(features: dict[int, Any], y: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Return the distinct rows that have any weight, their total weights, and their groups.
 
     Rows of one group have the same features.
     """
     kept = np.flatnonzero(weights)
-    groups = fingerprints(features)
+    groups = fingerprints(pd.DataFrame(features, copy=False))
     whole = fingerprints(pd.DataFrame(y).assign(group=groups))
     _, first, places = np.unique(whole[kept], return_index=True, return_inverse=True)
     return kept[first], np.bincount(places, weights[kept]), groups[kept[first]]
@@ -41,7 +45,7 @@ def deal(groups: Array, y: Array, count: int, random: np.random.Generator) -> Ar
 
 def member_rows(
     groups: Array, y: Array, weights: Array, count: int, random: np.random.Generator
-) -> tuple[list[Array], list[Array]]:
+) -> Folds:
     """Return the rows that each of some networks trains on, and those that it stops by."""
     everything = np.arange(len(y))
     if len(np.unique(groups)) < 3 * count:

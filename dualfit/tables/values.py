@@ -24,7 +24,11 @@ def name_key(name: object) -> str:
 
 def label_of(value: object) -> str:
     """Spell a category one way, whatever its case, its padding, or its type as a number."""
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value).is_integer():
+    if (
+        isinstance(value, numbers.Real)
+        and not isinstance(value, bool)
+        and float(value).is_integer()
+    ):
         return str(int(float(value)))
     return " ".join(str(value).split()).casefold()
 
@@ -51,11 +55,15 @@ def as_numbers(name: str, column: pd.Series, strict: bool = True) -> Array:
             found = f"Column {name!r} holds numbers, but also {str(words.iloc[0])[:40]!r}"
             if strict:
                 raise DataError(f"{found}. Make that a number, or a missing value.")
-            warn(f"{found}, which is taken as missing. If it holds categories, use astype('category').")
+            warn(
+                f"{found}, which is taken as missing. If it holds categories, use astype('category')."
+            )
         column = parsed
     values: Array = column.to_numpy(np.float64, na_value=np.nan)
     for row in np.flatnonzero(np.abs(values) > 1e150)[:1]:
-        raise DataError(f"Column {name!r} holds {values[row]} at row {row}; make it a missing value.")
+        raise DataError(
+            f"Column {name!r} holds {values[row]} at row {row}; make it a missing value."
+        )
     return values
 
 
@@ -68,7 +76,9 @@ def as_days(name: str, column: pd.Series, form: str | None = None) -> Array:
         times = times.fillna(pd.to_datetime(column, errors="coerce", format=form, utc=True))
     for word in _strays(column, times)[:1]:
         raise DataError(f"Column {name!r} holds dates, but also {word!r}; write it as 2024-12-31.")
-    days: Array = ((times - pd.Timestamp(0, tz="UTC").as_unit("s")) / _DAY).to_numpy(np.float64, na_value=np.nan)
+    days: Array = ((times - pd.Timestamp(0, tz="UTC").as_unit("s")) / _DAY).to_numpy(
+        np.float64, na_value=np.nan
+    )
     return days
 
 

@@ -3,11 +3,10 @@
 from dualfit_tensorflow.convert.build import build
 from dualfit_tensorflow.convert.describe import describe
 from dualfit_tensorflow.convert.files import read, read_weights
-from dualfit_tensorflow.convert.script import WEIGHTS_SUFFIX, write_script, write_weights
+from dualfit_tensorflow.convert.script import write_script, write_weights
 from dualfit_tensorflow.convert.trace import trace
 
 __all__ = [
-    "WEIGHTS_SUFFIX",
     "build",
     "describe",
     "read",

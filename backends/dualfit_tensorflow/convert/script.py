@@ -7,8 +7,6 @@ from dualfit.spec.blueprint import Blueprint
 from dualfit.spec.code import script, source
 from dualfit_tensorflow.convert.build import build, compile_call, model_call
 
-WEIGHTS_SUFFIX = ".weights.h5"
-
 _DOCSTRING = """A dense network for Keras, with its weights in the file beside this one.
 
 model = load()

@@ -14,8 +14,6 @@ from dualfit_torch.convert.build import build, freeze_calls, model_call
 from dualfit_torch.convert.losses import loss_call
 from dualfit_torch.convert.optimizers import build_optimizer, optimizer_calls
 
-WEIGHTS_SUFFIX = ".pt"
-
 _DOCSTRING = """A dense network for PyTorch, with its weights in the file beside this one.
 
 model = load()

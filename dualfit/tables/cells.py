@@ -1,0 +1,219 @@
+"""Deciding what each column of text cells holds, and how its numbers or dates are written."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dualfit.errors import DataError, SettingError
+from dualfit.tables.sheet import Format, Sheet, quoted
+from dualfit.tables.values import MISSING
+
+# What a spreadsheet shows for a formula that failed is a missing value too.
+_ERRORS = ("#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!", "\u2014", "\u2013")
+_GAPS = " '\u2019\u00a0\u202f"  # between groups of digits
+_MONEY = "[$\u20ac\u00a3\u00a5\u20b9]"
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_DAY_FIRST = ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y")
+_MONTH_FIRST = ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y")
+_PLAIN_DATES = ("%d.%m.%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y")
+_PLAIN_DATES += ("%b %d, %Y", "%B %d, %Y")
+
+
+@dataclass
+class Reading:
+    """How to read one column: its kind, and SQL for its values."""
+
+    kind: str  # "number", "date" or "category"
+    sql: str
+    note: str | None = None
+    date_format: str | None = None
+
+
+@dataclass
+class _Survey:
+    """Counts of a column's cells by what they could be."""
+
+    text: str  # SQL for the cell, or NULL if it is missing
+    present: int
+    plain: int  # numbers as a program writes them
+    bare: str = ""  # SQL for the cell without its unit
+    point: int = 0  # numbers, if the decimal mark is a point
+    comma: int = 0
+    either: int = 0  # under one mark or the other
+    unclear: int = 0  # under both, with different values: 1,234
+    unit: str = ""
+
+
+class Reader:
+    """Reads the columns of a tidied sheet."""
+
+    def __init__(self, sheet: Sheet, form: Format, names: Mapping[int, str]) -> None:
+        if form.decimal not in (None, ".", ",") or form.thousands not in (None, ".", ",", *_GAPS):
+            raise SettingError("--decimal takes . or , and --thousands also a space or '.")
+        if form.decimal and form.decimal == form.thousands:
+            raise SettingError("--decimal and --thousands must differ.")
+        self.sheet, self.form, self.names = sheet, form, names
+        words = ", ".join(
+            quoted(word.strip().lower()) for word in (*MISSING, *_ERRORS, *form.missing)
+        )
+        self._surveys = {}
+        for place in names:
+            cell = f"trim(c{place}, ' \t\u00a0')"
+            text = f"CASE WHEN lower({cell}) IN ({words}) THEN NULL ELSE {cell} END"
+            self._surveys[place] = self._survey(place, text)
+        self.mark = form.decimal or {".": ",", ",": "."}.get(form.thousands or "")
+        self._points = any(
+            s.point > s.comma and s.either == s.present for s in self._surveys.values()
+        )
+        self._commas = any(
+            s.comma > s.point and s.either == s.present for s in self._surveys.values()
+        )
+
+    def _survey(self, place: int, text: str) -> _Survey:
+        ask = self.sheet.ask
+        # Most columns hold only plain numbers, some surely with a decimal point; one pass says so.
+        rows, plain, sure = ask(
+            f"SELECT count(*), count(*) FILTER (isfinite(TRY_CAST(c{place} AS DOUBLE)) AND NOT "
+            f"contains(c{place}, '_')), bool_or(contains(c{place}, '.')) FROM cells"
+        )[0]
+        if plain == rows and not self.form.missing:
+            decimals = f"regexp_matches(c{place}, '\\.(\\d{{0,2}}|\\d{{4,}})$|^[+-]?0?\\.')"
+            if not sure or ask(f"SELECT 1 FROM cells WHERE {decimals} LIMIT 1"):
+                return _Survey(
+                    f"c{place}", rows, rows, f"c{place}", rows, 0 if sure else rows, rows
+                )
+        present, suffixes, unit = ask(
+            "SELECT count(t), count(DISTINCT u), min(u) FROM (SELECT t, regexp_extract(t, "
+            f"'\\d\\s*([\\p{{L}}\u00b0][\\p{{L}}\u00b0/\u00b2\u00b3]{{0,7}})$', 1) AS u FROM (SELECT {text} AS t FROM cells))"
+        )[0]
+        unit = unit if suffixes == 1 else ""
+        bare = f"replace(regexp_replace({text}, '^\\((.*)\\)$', '-\\1'), '\u2212', '-')"
+        ending = f"(?:%|{unit})$" if unit else "%$"
+        trimmings = quoted(f"[ \u00a0]*(?:{_MONEY}[ \u00a0]*|{ending})")
+        bare = f"regexp_replace({bare}, {trimmings}, '', 'g')"
+        point, comma = (f"regexp_full_match(b, {quoted(_number(mark))})" for mark in ".,")
+        counts = ask(
+            f"SELECT count(*) FILTER (p), count(*) FILTER (c), count(*) FILTER (p OR c), count(*) "
+            f"FILTER (p AND c AND regexp_matches(b, '[.,]')) FROM (SELECT b, {point} AS p, {comma} "
+            f"AS c FROM (SELECT {bare} AS b FROM cells))"
+        )[0]
+        return _Survey(text, present, plain, bare, *counts, unit)
+
+    def read(self, place: int, kind: str | None = None) -> Reading:
+        """Return how to read a column: as a given kind, or as what it seems to hold."""
+        survey, name = self._surveys[place], self.names[place]
+        if kind == "category":
+            return Reading("category", survey.text)
+        if kind == "number" or (survey.either == survey.present and kind is None):
+            return self._numbers(name, survey)
+        if dates := self._dates(name, survey, required=kind == "date"):
+            return dates
+        if survey.either < survey.present / 2:
+            return Reading("category", survey.text)
+        words = f"SELECT count(DISTINCT {survey.text}) FROM cells WHERE {self._stray(survey)}"
+        if survey.either >= 0.9 * survey.present or self.sheet.ask(words)[0][0] <= 2:
+            return self._numbers(name, survey)  # which names the first word
+        note = f"{name!r} mixes {survey.either:,} numbers with words, so it is read as text."
+        return Reading("category", survey.text, note)
+
+    def _stray(self, survey: _Survey, marks: str = ".,") -> str:
+        pattern = "|".join(map(_number, marks))
+        return f"NOT regexp_full_match({survey.bare}, {quoted(pattern)})"
+
+    def _first(self, survey: _Survey, condition: str) -> str:
+        """Name the first cell that meets a condition."""
+        row, cell = self.sheet.ask(
+            f"SELECT rowid, {survey.text} FROM cells WHERE {condition} ORDER BY rowid LIMIT 1"
+        )[0]
+        count = self.sheet.ask("SELECT count(*) FROM cells WHERE rowid <= ?", row)[0][0]
+        return f"{cell[:40]!r} in data row {count:,}"
+
+    def _numbers(self, name: str, survey: _Survey) -> Reading:
+        if survey.either < survey.present:
+            raise DataError(
+                f"Column {name!r} holds numbers, but also {self._first(survey, self._stray(survey))}. "
+                "Correct that cell, or pass --missing WORD; dualfit fit also takes --text COLUMN."
+            )
+        mark = self.mark or self._choose_mark(name, survey)
+        if (survey.point if mark == "." else survey.comma) < survey.present:
+            raise DataError(
+                f"Column {name!r} holds {self._first(survey, self._stray(survey, mark))}, which is no "
+                f"number if the decimal mark is '{mark}'. Correct that cell, or pass another --decimal."
+            )
+        if mark == "." and survey.plain == survey.present and not self.form.missing:
+            return Reading("number", f"TRY_CAST({survey.text} AS DOUBLE)")
+        grouping = quoted(f"[{_GAPS}{',' if mark == '.' else '.'}]")
+        digits = f"replace(regexp_replace({survey.bare}, {grouping}, '', 'g'), ',', '.')"
+        percent = f"CASE WHEN ends_with({survey.text}, '%') THEN 100 ELSE 1 END"
+        note = f"{name!r} is read as numbers, in {survey.unit}." if survey.unit else None
+        return Reading("number", f"{digits}::DOUBLE / {percent}", note)
+
+    def _choose_mark(self, name: str, survey: _Survey) -> str:
+        """Go by the column's own numbers, then by the file's other columns."""
+        if survey.point != survey.comma or not survey.unclear:
+            return "." if survey.point >= survey.comma else ","
+        usual = survey.plain == survey.present and self.sheet.separator != ";"
+        if self._points != self._commas or (usual and not self._commas):
+            return "," if self._commas else "."
+        example = self._first(survey, f"regexp_matches({survey.bare}, '[.,]')")
+        raise DataError(
+            f"Column {name!r} holds {example}, which could be thousands or decimals. Pass "
+            "--decimal . or --decimal , to say which mark is the decimal one."
+        )
+
+    def _dates(self, name: str, survey: _Survey, required: bool) -> Reading | None:
+        ask, text = self.sheet.ask, survey.text
+        sample = f"(SELECT DISTINCT {text} AS t FROM (FROM cells LIMIT 5000))"
+        orders = {True: _DAY_FIRST, False: _MONTH_FIRST, None: _DAY_FIRST + _MONTH_FIRST}
+        forms: list[str | None] = [None]
+        forms += [
+            day + time for day in _PLAIN_DATES + orders[self.form.day_first] for time in _TIMES
+        ]
+        if not required and not ask(
+            f"SELECT 1 FROM {sample} WHERE regexp_matches(t, '\\d\\D+\\d') LIMIT 1"
+        ):
+            return None
+        tried = ", ".join(f"count({_date('t', form)})" for form in forms)
+        distinct, *hits = ask(f"SELECT count(t), {tried} FROM {sample}")[0]
+        if not required and max(hits) < max(1, 0.8 * distinct):
+            return None
+        likely = [form for form, count in zip(forms, hits, strict=True) if count == max(hits)]
+        likely = likely if max(hits) else [None]
+        counts = ask(f"SELECT {', '.join(f'count({_date(text, f)})' for f in likely)} FROM cells")[
+            0
+        ]
+        best, *others = (f for f, count in zip(likely, counts, strict=True) if count == max(counts))
+        sql = _date(text, best)
+        if max(counts) < survey.present:
+            odd = self._first(survey, f"{text} IS NOT NULL AND {sql} IS NULL")
+            raise DataError(
+                f"Column {name!r} holds dates, but also {odd}. Write it as the others are, or pass --missing WORD."
+            )
+        for other in others:
+            differs = f"{sql} != {_date(text, other)}"
+            if (
+                best
+                and other
+                and best[:2] != other[:2]
+                and ask(f"SELECT 1 FROM cells WHERE {differs} LIMIT 1")
+            ):
+                raise DataError(
+                    f"Column {name!r} holds {self._first(survey, differs)}, which could be either "
+                    "way round. Pass --day-first or --month-first."
+                )
+        return Reading("date", sql, date_format=best)
+
+
+def _number(mark: str) -> str:
+    """Return the pattern of a number with a decimal mark, and perhaps groups of digits."""
+    group, point = f"[{_GAPS}{',' if mark == '.' else '.'}]", re.escape(mark)
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:(?:{group}\d\d)*{group}\d{{3}})+"
+    return rf"[+-]?(?:(?:{whole})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
+
+
+def _date(text: str, form: str | None) -> str:
+    """Return SQL for some text as a time in a format, or in ISO's; NULL if it is not one."""
+    if form:
+        return f"try_strptime({text}, {quoted(form)})"
+    moment = f"make_timestamp(epoch_us(TRY_CAST({text} AS TIMESTAMPTZ)))"
+    return f"CASE WHEN regexp_matches({text}, '^\\d{{4}}-\\d') THEN {moment} END"

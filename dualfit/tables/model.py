@@ -1,0 +1,142 @@
+"""A network with the plan that prepares a table for it: what `dualfit fit` saves."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from dualfit import checkpoint, records
+from dualfit.errors import DataError, warn
+from dualfit.export import export
+from dualfit.files import PathLike, check_path
+from dualfit.model import Sequential
+from dualfit.spec.arrays import WINDOW
+from dualfit.spec.checks import Array
+from dualfit.tables.columns import Column, ColumnPlan
+
+
+def as_frame(table: Any) -> pd.DataFrame:
+    """Return a DataFrame for a DataFrame, an array or a list of rows."""
+    if isinstance(table, pd.DataFrame):
+        return table
+    try:
+        frame = pd.DataFrame(table, copy=False)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"Expected a DataFrame, or rows of equal length. ({error})") from None
+    return frame.infer_objects()
+
+
+def outputs(plan: ColumnPlan, network: Sequential, frame: pd.DataFrame) -> Array:
+    """Return a network's outputs for a table, preparing only a window of it at a time."""
+    if not len(frame):
+        raise DataError("The table is empty; it needs at least one row.")
+    size = max(1, 4 * WINDOW // network.network.inputs)
+    windows = (frame.iloc[start : start + size] for start in range(0, len(frame), size))
+    return np.concatenate([network.predict(plan.apply(window), verbose=0) for window in windows])
+
+
+@dataclass
+class TableModel:
+    """Predicts from a raw table. `classes` is None for a regression.
+
+    `positions` says where the plan's columns stood in the file that it was fitted on, which had
+    `width` of them; they serve for tables without names.
+    """
+
+    network: Sequential
+    plan: ColumnPlan
+    targets: list[str]
+    classes: list[Any] | None
+    positions: list[int]
+    target_positions: list[int]
+    width: int
+
+    def select(self, names: list[Any]) -> list[int]:
+        """Return where each of the plan's columns is in a table, with or without its targets."""
+        # A plain model that never saw names can only go by order.
+        nameless = not self.target_positions and not self.network.columns
+        if names != list(range(len(names))) and not nameless:
+            return self.plan.find(names)
+        places = [self.positions[column.position] for column in self.plan.columns]
+        if len(names) == self.width:
+            return places
+        if len(names) == self.width - len(self.target_positions):
+            return [at - sum(target < at for target in self.target_positions) for at in places]
+        raise DataError(
+            f"This table has {len(names)} columns and no names to match them by. Give it a header, "
+            f"or the {self.width} columns that the model was fitted on, with or without the target."
+        )
+
+    def prepare(self, table: Any) -> Array:
+        """Return a table as the network takes it."""
+        return self.plan.apply(self._own_columns(table))
+
+    def _own_columns(self, table: Any) -> pd.DataFrame:
+        frame = as_frame(table)
+        names = [column.name for column in self.plan.columns]
+        return frame.iloc[:, self.select(list(frame.columns))].set_axis(names, axis=1)
+
+    def predict(self, table: Any) -> Array:
+        """Return each row's class or value; with several targets, a column for each."""
+        found = outputs(self.plan, self.network, self._own_columns(table))
+        if self.classes is not None:
+            labels: Array = np.asarray(self.classes)[found.argmax(1)]
+            return labels
+        return found[:, 0] if len(self.targets) == 1 else found
+
+    def predict_proba(self, table: Any) -> Array:
+        """Return each row's probability of each of `classes`."""
+        if self.classes is None:
+            raise DataError("This model is a regression, so it has no probabilities; use predict.")
+        return outputs(self.plan, self.network, self._own_columns(table))
+
+    def save(self, filepath: PathLike) -> None:
+        """Write one file, which `dualfit.load` opens."""
+        saved = records.record(self.network)
+        rest = {name: value for name, value in vars(self).items() if name != "network"}
+        saved.metadata["table"] = rest | {"plan": self.plan.to_json()}
+        checkpoint.write(check_path("filepath", filepath), saved)
+
+    def export(self, filepath: PathLike, format: str | None = None) -> None:
+        """Write the network for use without dualfit. Its inputs are the prepared columns."""
+        names = [item.name for item in self.plan.inputs()]
+        export(self.network.blueprint(), check_path("filepath", filepath), format, names)
+        if names != [column.name for column in self.plan.columns]:
+            warn(
+                "The export takes prepared columns, not the table's own. It lists the formula of "
+                "each, and model.prepare(table) computes them."
+            )
+
+    @classmethod
+    def around(cls, network: Sequential) -> Self:
+        """Wrap a plain model, which takes numbers: by name, if it was fitted on a DataFrame."""
+        count, outputs = network.network.inputs, network.network.outputs
+        if len(network.network.input_shape) > 1:
+            raise DataError("This model takes rows that are not flat; predict with it from Python.")
+        names = network.columns or [f"column{n + 1}" for n in range(count)]
+        plan = ColumnPlan(
+            [Column(name, n, "number", math.nan) for n, name in enumerate(names)], count
+        )
+        targets = network.target_columns or ()
+        targets = targets if len(targets) == outputs else [str(n) for n in range(outputs)]
+        return cls(network, plan, list(targets), None, list(range(count)), [], count)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any], network: Sequential) -> Self:
+        """Rebuild from a file's metadata, raising ValueError if its parts do not fit together."""
+        model = cls(**data | {"network": network, "plan": ColumnPlan.from_json(data["plan"])})
+        named = model.targets if model.classes is None else model.classes
+        places = [*model.positions, *model.target_positions]
+        sound = (
+            (len(model.plan.inputs()), len(named))
+            == (network.network.inputs, network.network.outputs)
+            and all(isinstance(name, str | int | float) for name in [*named, *model.targets])
+            and (len(model.positions), len(model.target_positions))
+            == (model.plan.width, len(model.targets))
+            and all(type(place) is int and 0 <= place < model.width for place in places)
+        )
+        if not sound:
+            raise ValueError("its column plan does not fit its network")
+        return model
