@@ -83,7 +83,7 @@ def _call(stage: Stage, layer: Any, weights: Weights, x: tf.Tensor, step: Step |
 def _dropout(stage: Stage, layer: Any, weights: Weights, x: tf.Tensor, step: Step | None) -> Any:
     if step is None:
         return x
-    mask = tf.slice(step.pools.pop(0), [step.offsets.pop(0)], [x.shape.num_elements()])
+    mask = tf.gather(step.pools.pop(0), step.offsets.pop(0) + tf.range(x.shape.num_elements()))
     return x * tf.reshape(mask, x.shape)
 
 

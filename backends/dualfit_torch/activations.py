@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dualfit.spec.layers import SELU_ALPHA, SELU_SCALE, Function
 from dualfit_torch.standalone import BoundedReLU
@@ -31,7 +32,8 @@ def activate(tape: Tape, f: Function, x: Tensor, y: Tensor) -> Callable[[Tensor]
             tape.add(torch.sigmoid, x, out=y)
             return kernel(aten.sigmoid_backward.grad_input, y)
         case "gelu":
-            tape.add(aten.gelu.out, x, out=y)
+            # gelu's own out= form writes float32 as if y were contiguous, which it may not be.
+            tape.add(lambda x, y: y.copy_(functional.gelu(x)), x, y)
             return kernel(aten.gelu_backward.grad_input, x)
         case "silu":
             tape.add(aten.silu.out, x, out=y)

@@ -17,6 +17,7 @@ from dualfit.spec.arrays import Source
 from dualfit.spec.blueprint import Blueprint
 from dualfit.spec.checks import Array
 from dualfit.spec.losses import Categorical, SparseCategoricalCrossentropy
+from dualfit.spec.normalization import Normalization
 from dualfit.spec.recipe import Recipe
 from dualfit.trainer import backend_module
 from dualfit.training.examples import Examples
@@ -154,12 +155,7 @@ def _run_both(
 ) -> tuple[int | None, str | None, str]:
     """Return the step and the layer at which copies part, and a sentence that says so."""
     network = keras.network
-    # Both frameworks round these activations' constants, each in its own way.
-    rough = any(
-        stage.function and stage.function.name in ("gelu", "leaky_relu", "softplus")
-        for stage in network.stages
-    )
-    gaps, compared = Gaps(network, 0.0, 1e-6 if rough else None), _comparable(keras, port)
+    gaps, compared = Gaps(network, 0.0, _tolerance(keras, port)), _comparable(keras, port)
     names = [layer.name for layer in keras.layers if layer._values]
     ours = backend_module("tensorflow", "convert").trace(
         keras, _batches(examples, steps, keras, False)
@@ -183,6 +179,14 @@ def _run_both(
     if gaps.grew:
         return None, None, gaps.verdict()
     return gaps.first_divergence, gaps.layer, f"From the same weights, t{gaps.verdict()[1:]}"
+
+
+def _tolerance(keras: Blueprint, port: Any) -> float | None:
+    """Allow for float32's rounding where the float64 copies have inherited it."""
+    functions = {layer.function.name for layer in keras.layers if layer.function}
+    constants = functions & {"gelu", "leaky_relu", "softplus"}
+    carried = keras.step or any(isinstance(layer, Normalization) for layer in keras.layers)
+    return 1e-6 if constants or (carried and port.blueprint.dtype == "float32") else None
 
 
 def _comparable(keras: Blueprint, port: Any) -> Array:

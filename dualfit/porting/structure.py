@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit.porting.findings import KERAS_LOSS, Finding
+from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, Finding
 from dualfit.spec.blueprint import Blueprint, holding
 from dualfit.spec.checks import Array, Shape
 from dualfit.spec.code import inline
@@ -121,17 +121,23 @@ def compare_networks(keras: Blueprint, torch: Blueprint, links: list[Any]) -> It
             if twin:
                 right = [other for other in right if other is not twin]
                 what = f"Keras has {piece} where torch has {twin}."
-                yield Finding(f"different_{_noun(piece)}", what, _replace(twin, piece.code))
+                yield Finding(
+                    f"different_{_noun(piece)}", what, _replace(twin, piece.code) + _reminder(piece)
+                )
                 continue
             rank = next(n for n, other in enumerate(ours) if other is piece) - a
             before = theirs[min(b + rank, b_end) - 1] if min(b + rank, b_end) else None
             place = f"after {before}" if before else "at the start"
             what = f"Keras has {piece}; torch has nothing {place}."
             kind = "dropout_rate" if isinstance(piece.layer, Dropout) else f"missing_{_noun(piece)}"
-            yield Finding(kind, what, _insert(before, piece))
+            yield Finding(kind, what, _insert(before, piece) + _reminder(piece))
         for piece in right:
             kind = "dropout_rate" if isinstance(piece.layer, Dropout) else f"extra_{_noun(piece)}"
             yield Finding(kind, f"torch has {piece}; Keras has nothing there.", _remove(piece))
+
+
+def _reminder(new: Piece) -> str:
+    return "  # then make the optimizer again" if new.layer._values else ""
 
 
 def _family(piece: Piece) -> object:
@@ -192,10 +198,8 @@ def _compare_settings(ours: Piece, theirs: Piece) -> Iterator[Finding]:
     if k._values and k.trainable != t.trainable:
         sides = ("torch", "Keras") if k.trainable else ("Keras", "torch")
         what = f"{where} is frozen in {sides[0]} but trains in {sides[1]}."
-        fix = f"{theirs.path}.requires_grad_({k.trainable})"
-        yield Finding(
-            "frozen_layer", what, f"{fix}  # and give it to the optimizer" if k.trainable else fix
-        )
+        fix = f"{theirs.path}.requires_grad_({k.trainable}); {KERAS_OPTIMIZER}"
+        yield Finding("frozen_layer", what, fix)
     for mine, other in zip(k.weight_specs(1), t.weight_specs(1), strict=True):
         a, b = (spec.regularizer.factors if spec.regularizer else (0, 0) for spec in (mine, other))
         if k.trainable and any(map(differ, a, b)):

@@ -68,6 +68,12 @@ class Normalization(Layer):
         )
 
     def _assign(self, weights: Sequence[Array]) -> None:
+        if (
+            len(weights[1].shape) > 1
+            or weights[0].shape != weights[1].shape
+            or weights[1].min() < 0
+        ):
+            raise SettingError("A Normalization needs a mean and a variance of 0 or more, alike.")
         self._statistics, self._adapted = tuple(weights), True
 
     def _reserve(self, shape: Shape) -> None:

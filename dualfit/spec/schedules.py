@@ -12,8 +12,8 @@ from dualfit.spec.description import Description
 # The formulas are functions of their own so that an exported script can carry them.
 
 
-def exponential_decay(step: Any, start: float, steps: int, rate: float, staircase: bool) -> Any:
-    return start * rate ** (step // steps if staircase else step / steps)
+def exponential_decay(step: Any, rate: float, steps: int, by: float, jump: bool) -> Any:
+    return rate * by ** (step // steps if jump else step / steps)
 
 
 def cosine_decay(
@@ -49,10 +49,10 @@ class ExponentialDecay(LearningRateSchedule):
     def formula(self) -> functools.partial[Any]:
         return functools.partial(
             exponential_decay,
-            start=self.initial_learning_rate,
+            rate=self.initial_learning_rate,
             steps=self.decay_steps,
-            rate=self.decay_rate,
-            staircase=self.staircase,
+            by=self.decay_rate,
+            jump=self.staircase,
         )
 
 

@@ -208,7 +208,7 @@ def _number(mark: str) -> str:
     """Return the pattern of a number with a decimal mark, and perhaps groups of digits."""
     group, point = f"[{_GAPS}{',' if mark == '.' else '.'}]", re.escape(mark)
     whole = rf"\d+|[1-9]\d{{0,2}}(?:(?:{group}\d\d)*{group}\d{{3}})+"
-    return rf"[+-]?(?:(?:{whole})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
+    return rf"[+-]?(?:(?:{whole})(?:{point}\d*)?|{point}\d+)(?:[eE](?:-\d+|\+?0*\d\d?))?"
 
 
 def _date(text: str, form: str | None) -> str:

@@ -41,6 +41,8 @@ def tidy(sheet: Sheet, form: Format, expected: Collection[str]) -> Layout:
         names, start = _find_header(
             top, numeric, form.header, {name_key(n) for n in expected}, notes
         )
+        if names and sheet.separator:
+            _check_header_length(sheet, start, names)
         sheet.ask("DELETE FROM cells WHERE rowid < ?", start)
         if names:
             same = " AND ".join(
@@ -183,6 +185,18 @@ def _is_sum(sheet: Sheet, number: int, numeric: list[int], cells: list[str]) -> 
         own = f"max({value}) FILTER (rowid = {number})"
         tests.append(f"abs(sum({value}) - 2 * {own}) < 1e-4 * abs({own})")
     return all(sheet.ask(f"SELECT {', '.join(tests)} FROM cells")[0])
+
+
+def _check_header_length(sheet: Sheet, start: int, names: list[str]) -> None:
+    """Refuse a header that stops short of the data, as its names may sit over the wrong columns."""
+    count = max(n for n, name in enumerate(names, 1) if name)
+    for n in range(count, sheet.width):
+        lacks = f"bool_and(c{n} IS NULL) FILTER (rowid < $1), bool_and(trim(coalesce(c{n}, '')) != '') FILTER (rowid >= $1)"
+        if all(sheet.ask(f"SELECT {lacks} FROM cells WHERE rowid < $1 + 100", start)[0]):
+            raise DataError(
+                f"The header, {_quote(names)}, has fewer cells than the rows below it. Name every "
+                "column, or pass --sep if commas are decimal marks."
+            )
 
 
 def _check_lengths(sheet: Sheet, places: list[int]) -> None:

@@ -1,5 +1,6 @@
 """A user's file as a DataFrame of features and one of targets, with an account of what was read."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,9 @@ from dualfit.tables import layout
 from dualfit.tables.cells import Reader, Reading
 from dualfit.tables.sheet import Format, Sheet, open_sheet
 from dualfit.tables.values import name_key
+
+# Four numbers in a row, which no one cell holds.
+_UNSPLIT = re.compile(r"^\s*[-+]?\d[\d.]*(?:(?:\s+|[;|])[-+]?\d[\d.]*){3}")
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,8 @@ def load_table(path: Path, form: Format, choice: Choice) -> Table:
     with open_sheet(path, form) as sheet:
         found = layout.tidy(sheet, form, [*choice.targets, *choice.features, *choice.drop])
         names, notes = unique_names(found.names, found.notes), found.notes
-        _check_split(sheet, found)
+        if form.sep is None:
+            _check_split(sheet, found)
         if not found.header:
             notes.append("There is no header, so the columns are named column1, column2 and so on.")
         targets, dropped = find_columns(choice.targets, names), find_columns(choice.drop, names)
@@ -139,15 +144,16 @@ def unique_names(names: Sequence[str], notes: list[str]) -> list[str]:
 
 def _check_split(sheet: Sheet, found: layout.Layout) -> None:
     """Refuse a file whose columns have not come apart."""
-    first = sheet.ask(f"SELECT c{found.places[0]} FROM cells LIMIT 1")[0][0]
-    spaced = sum(word.strip("+-.")[:1].isdigit() for word in first.split()) > 2 and ":" not in first
-    if sheet.separator and sheet.separator != "space" and (spaced or len(found.places) == 1):
-        advice = (
-            "--sep space" if len(first.split()) > 1 else "--sep with the character between them"
-        )
-        raise DataError(
-            f"The file's columns have not come apart: a cell reads {first[:40]!r}. Pass {advice}."
-        )
+    if sheet.separator is None:
+        return
+    rows = sheet.ask(f"SELECT {', '.join(f'c{n}' for n in found.places)} FROM cells LIMIT 20")
+    for cells in zip(*rows, strict=True):
+        if len(found.places) == 1 or all(_UNSPLIT.search(cell) for cell in cells):
+            advice = "space" if len(cells[0].split()) > 1 else "with the character between them"
+            raise DataError(
+                f"The file has one column, or its columns have not come apart: a cell reads "
+                f"{cells[0][:40]!r}. Pass --sep {advice}."
+            )
 
 
 def _fetch(sheet: Sheet, reading: Reading) -> pd.Series:

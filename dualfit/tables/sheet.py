@@ -4,6 +4,7 @@ import contextlib
 import csv
 import dataclasses
 import io
+import itertools
 import shutil
 import sys
 import tempfile
@@ -18,6 +19,10 @@ import duckdb
 from dualfit.errors import DataError, FileError, SettingError
 
 MAX_COLUMNS = 5000
+_SAMPLE = 1000  # rows that set the number of columns
+# A last row of our own. DuckDB drops all that follows an unclosed quote, and this with it.
+_END = "\x02end"
+_USUAL = "\t;|,"  # separators, the surest first
 _SEPARATORS = {"tab": "\t", "\\t": "\t", " ": "space", "comma": ",", "semicolon": ";"}
 
 
@@ -78,60 +83,83 @@ def open_sheet(path: Path, form: Format) -> Iterator[Sheet]:
         except OSError as error:
             raise FileError(f"Cannot read {name}: {error.strerror or error}.") from None
         except (duckdb.Error, csv.Error, zipfile.BadZipFile) as error:
-            cause = str(error).splitlines()[0].replace(scratch, "")[:200]
+            lines = [line for line in str(error).splitlines() if line.strip()]
+            cause = "; ".join(lines[:3]).replace(scratch, "")[:200]
             raise DataError(
-                f"Cannot read {name} as a table ({cause}). If it is text, check its quotes, or "
-                "pass --sep or --skip-rows."
+                f"Cannot read {name} as a table ({cause}). If it is text, check its quotes and "
+                "that its rows are of one length, or pass --sep."
             ) from None
 
 
 def _load(db: duckdb.DuckDBPyConnection, folder: Path, path: Path, form: Format) -> Sheet:
     # DuckDB only ever sees this copy, as it would take a name such as d[1].csv for a pattern.
-    copy, suffix, names = folder / "table", path.suffix.lower(), None
-    separator = _SEPARATORS.get(form.sep or "", form.sep)
-    if separator not in (None, "space") and len(separator or "") != 1:
-        raise SettingError("--sep takes one character, or tab, or space for runs of spaces.")
+    copy, suffix = folder / "table", path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers", ".gz", ".zip", ".json"):
         raise DataError(
             f"dualfit does not read {suffix} files; save it as .csv, .xlsx or .parquet."
         )
-    options = "all_varchar = true, header = false, null_padding = true, parallel = false"
-    # An empty cell stays empty, so that NULL can mean that there was no cell.
-    options += f", sample_size = -1, comment = '', skip = 0, nullstr = {quoted(chr(1))}"
-    known = ", delim = ',', quote = '\"', escape = '\"'"
+    file, names, separator = f"{quoted(str(copy))}, hive_partitioning = false", None, None
     if suffix in (".parquet", ".pq"):
         shutil.copyfile(path, copy)
-        source = f"read_parquet({quoted(str(copy))}, hive_partitioning = false)"
-        names = [row[0] for row in db.execute(f"DESCRIBE FROM {source}").fetchall()]
+        names = db.sql(f"FROM read_parquet({file})").columns
+        cells = ", ".join(f"coalesce(#{n + 1}::VARCHAR, '') AS c{n}" for n in range(len(names)))
+        width, query = len(names), f"SELECT {cells} FROM read_parquet({file})"
     else:
         if suffix in (".xlsx", ".xlsm"):
             _write_rows(copy, _spreadsheet_rows(path, form.skip_rows))
-            options, separator = options + known, None
-        elif separator == "space":
-            with _text(path, form) as text:
-                lines = (line.replace("\t", " ").strip() for line in text)
-                _write_rows(copy, csv.reader(lines, delimiter=" ", skipinitialspace=True))
-            options += known
         else:
-            with _text(path, form) as text, copy.open("w", encoding="utf-8") as out:
-                shutil.copyfileobj(text, out, 2**20)
-            options += f", delim = {quoted(separator)}" if separator else ""
-        if not copy.stat().st_size:
-            raise DataError("The file has no rows.")
-        source = f"read_csv({quoted(str(copy))}, {options}, hive_partitioning = false)"
-        if suffix not in (".xlsx", ".xlsm") and not separator:
-            separator, source = db.execute(
-                f"SELECT Delimiter, Prompt FROM sniff_csv({quoted(str(copy))}, {options})"
-            ).fetchall()[0]
-            source = source.removeprefix("FROM ").rstrip(";")
-    width = len(db.execute(f"DESCRIBE FROM {source}").fetchall())
+            separator = _copy_text(path, form, copy) or _sniff(copy)
+        delimiter = separator if separator and separator != "space" else ","
+        with copy.open(encoding="utf-8", newline="") as text:
+            rows = itertools.islice(csv.reader(text, delimiter=delimiter), _SAMPLE)
+            width = max(map(len, rows), default=0)
+        with copy.open("a", encoding="utf-8", newline="") as text:
+            text.write(f"\n{_END}\n")
+        cells = ", ".join(f"'c{n}': 'VARCHAR'" for n in range(width))
+        # Short rows are padded with NULL, so an empty cell must not be NULL too.
+        query = (
+            f"FROM read_csv({file}, auto_detect = false, header = false, columns = {{{cells}}}, "
+            f"""delim = {quoted(delimiter)}, quote = '"', escape = '"', null_padding = true, """
+            f"parallel = false, nullstr = {quoted(chr(1))})"
+        )
+    if not width:
+        raise DataError("The file has no rows.")
     if width > MAX_COLUMNS:
         raise DataError(f"The file has {width:,} columns, past the limit of {MAX_COLUMNS:,}.")
-    own = ", ".join(f"c{n}" for n in range(width))
-    cell = "coalesce(COLUMNS(*)::VARCHAR, '')" if names else "*"
-    db.execute(f"CREATE TABLE cells({own}) AS SELECT {cell} FROM {source}")
+    db.execute(f"CREATE TABLE cells AS {query}")
+    if not names and not db.execute("DELETE FROM cells WHERE c0 = ?", [_END]).fetchall()[0][0]:
+        whole = db.execute("SELECT count(*) FROM cells").fetchall()[0][0]
+        raise DataError(f"A quote opens near row {whole} and never closes; check the quotes there.")
     copy.unlink()
     return Sheet(db, folder, width, separator, names)
+
+
+def _sniff(path: Path) -> str:
+    """Ask the csv module for the separator. DuckDB's sniffer splits on decimal commas."""
+    with path.open(encoding="utf-8") as text:
+        lines = [line for line in text.readlines(2**15)[:100] if line.strip()]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_USUAL)
+    middle = lines[max(0, len(lines) // 2 - 1) :][: max(2, len(lines) // 2)]  # past any title
+    try:
+        return sniffer.sniff("".join(middle)[: 2**16], _USUAL).delimiter
+    except csv.Error:  # as for a single column
+        return ","
+
+
+def _copy_text(path: Path, form: Format, copy: Path) -> str:
+    """Copy a text file as UTF-8. Return its separator if the user has given one, or else ""."""
+    separator = _SEPARATORS.get(form.sep or "", form.sep or "")
+    if separator != "space" and len(separator) > 1:
+        raise SettingError("--sep takes one character, or tab, or space for runs of spaces.")
+    with _text(path, form) as text:
+        if separator == "space":
+            lines = (line.replace("\t", " ").strip() for line in text)
+            _write_rows(copy, csv.reader(lines, delimiter=" ", skipinitialspace=True))
+        else:
+            with copy.open("w", encoding="utf-8", newline="") as out:
+                shutil.copyfileobj(text, out, 2**20)
+    return separator
 
 
 @contextlib.contextmanager

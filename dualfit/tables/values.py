@@ -1,7 +1,7 @@
 """What one column of a DataFrame holds: numbers, dates or labels."""
 
 import numbers
-import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ _DAY = pd.Timedelta(days=1)
 
 def name_key(name: object) -> str:
     """Return what is left of a column's name without its case and spacing."""
-    return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
+    return label_of(str(name).replace("_", " "))
 
 
 def label_of(value: object) -> str:
@@ -30,7 +30,7 @@ def label_of(value: object) -> str:
         and float(value).is_integer()
     ):
         return str(int(float(value)))
-    return " ".join(str(value).split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", str(value)).strip("\0").split()).casefold()
 
 
 def as_labels(column: pd.Series) -> pd.Categorical:

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint wheel bench reference
+
+demo: $(READY)  ## Train the five tutorials on both frameworks
+	$(BIN)/dualfit parity
+
+test: $(READY)  ## ARGS go to pytest: make test ARGS="--backend torch"
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+wheel: $(READY)  ## Build the packages, and try the wheel in a new environment
+	scripts/check-wheel $(BIN)/python
+
+bench: $(READY)  ## ARGS pick tables: make bench ARGS="fits many"
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+reference: $(READY)  ## Write docs/api.md from the docstrings
+	$(BIN)/python scripts/reference.py > docs/api.md
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,258 @@
+"""Model files: whole across frameworks, and refused clearly when they are not."""
+
+import contextlib
+import copy
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+import dualfit
+from dualfit import DualfitError, FileError, checkpoint, layers
+from helpers import ROOT, gap, identical, regression, run_code, small_model
+
+VERSION_1 = ROOT / "tests/fixtures/version1.dualfit"
+
+
+def everything(**settings):
+    scaling = layers.Normalization()
+    scaling.adapt(regression()[0] * 2 + 1)
+    inner = dualfit.Sequential(
+        [layers.Dense(4, "gelu", kernel_regularizer="l2"), layers.Dropout(0.25)], name="inner"
+    )
+    stack = [
+        scaling,
+        inner,
+        layers.BatchNormalization(),
+        layers.LeakyReLU(),
+        layers.LayerNormalization(trainable=False),
+    ]
+    model = dualfit.Sequential(
+        [*stack, layers.Dense(1, name="out")], **{"seed": 3, "dtype": "float64", **settings}
+    )
+    rate = dualfit.optimizers.schedules.CosineDecay(0.001, 200, warmup_target=0.01, warmup_steps=10)
+    model.compile(dualfit.AdamW(rate, clipnorm=1.0), dualfit.losses.Huber(0.5), metrics=["mae"])
+    return model
+
+
+@pytest.mark.needs("torch")
+def test_ten_epochs_saved_and_ten_more_elsewhere_are_twenty(on):
+    x, y = regression()
+    straight, first = (everything(backend="torch", device="cpu") for _ in range(2))
+    expected = straight.fit(x, y, 8, 20).history
+    first.fit(x, y, 8, 10)
+    first.save("model.dualfit")
+    second = dualfit.load("model.dualfit", on["backend"]).to(device=on["device"])
+    assert second.fit(x, y, 8, 10).history["mae"] == approx(expected["mae"][10:], rel=1e-10)
+    assert gap(second, straight) < 1e-10
+
+
+def test_a_version_1_file_opens_whole(on):
+    """The file holds `everything()` after five epochs. Never write it again."""
+    expected = json.loads(VERSION_1.with_suffix(".json").read_text())
+    model = dualfit.load(VERSION_1, on["backend"]).to(device=on["device"])
+    x, y = np.array(expected["x"]), np.array(expected["y"])
+    assert (model.seed, model.state.step, model.columns) == (3, 15, ("a", "b", "c"))
+    assert gap([model.predict(x)], [expected["predictions"]]) < 1e-12
+    assert model.fit(x, y, 8, 3).history["loss"] == approx(expected["next_losses"], rel=1e-10)
+
+
+@pytest.mark.needs("torch", "pandas")
+def test_a_version_1_file_of_a_table_opens_whole():
+    import pandas as pd
+
+    expected = json.loads(VERSION_1.with_suffix(".json").read_text())["table"]
+    model = dualfit.load(VERSION_1.with_name("version1-table.dualfit"))
+    assert model.predict(pd.DataFrame(expected["rows"])) == approx(
+        expected["predictions"], rel=1e-10
+    )
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+)
+def test_a_copy_carries_on_alike_and_alone(duplicate, on):
+    x, y = regression()
+    model = everything(**on)
+    model.fit(x, y, 8, 2)
+    twin, before = duplicate(model), model.get_weights()
+    twin.fit(x, y, 8, 2)
+    assert identical(model, before)
+    model.fit(x, y, 8, 2)
+    assert identical(model, twin)
+
+
+def test_weights_alone_and_a_model_never_compiled():
+    source = dualfit.Sequential([dualfit.Input((3,)), layers.Dense(2)])
+    source.save_weights("weights")
+    assert dualfit.models.load_model("weights").optimizer is None
+    target, misfit = dualfit.Sequential([layers.Dense(2)]), dualfit.Sequential([layers.Dense(5)])
+    target.load_weights("weights")
+    assert identical(target, source)
+    with pytest.raises(DualfitError, match="needs shape"):
+        misfit.load_weights("weights")
+    assert not misfit.built
+
+
+@pytest.mark.parametrize("name", ["model.h5", "model.H5", "model.hdf5", "model.KERAS"])
+def test_never_under_a_name_of_keras(name):
+    with pytest.raises(FileError, match="Keras file"):
+        small_model().save(name)
+    assert not list(Path().iterdir())
+
+
+def rewritten(change):
+    saved = checkpoint.read(VERSION_1)
+    change(saved.metadata, saved.tensors)
+    safetensors.numpy.save_file(saved.tensors, "model", {"dualfit": json.dumps(saved.metadata)})
+    return "model"
+
+
+def last_layer(metadata):
+    return metadata["model"]["layers"][-1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m, t: m.update(format_version=2), "newer dualfit.*Upgrade"),
+        (lambda m, t: m.pop("format_version"), "no format version"),
+        (lambda m, t: m.pop("step"), "lacks the entry 'step'"),
+        (lambda m, t: m.update(step=-1), "step must be"),
+        (lambda m, t: m.update(columns=["a"]), "column names"),
+        (lambda m, t: t.pop("layers.6.bias"), "lacks the tensor layers.6.bias"),
+        (lambda m, t: t.pop("layers.0.mean"), "nothing uses"),
+        (lambda m, t: t.update(extra=np.ones(1)), "nothing uses the tensor extra"),
+        (lambda m, t: t.update({"layers.6.bias": np.array([np.nan])}), "finite"),
+        (lambda m, t: t.update({"layers.0.variance": -np.ones(3)}), "variance"),
+        (lambda m, t: t.update({"optimizer.velocity": np.ones(3)}), "inconsistent"),
+        (lambda m, t: last_layer(m)["config"].update(units=2), "layer 'out'|Layer 'out'"),
+        (lambda m, t: last_layer(m).update(class_name="os.system"), "cannot be 'os.system'"),
+        (lambda m, t: last_layer(m).update(class_name="Adam"), "cannot be 'Adam'"),
+        (lambda m, t: m["model"].update(input_shape=None), "inconsistent"),
+    ],
+)
+def test_an_inconsistent_or_newer_file(change, message):
+    with pytest.raises(FileError, match=message):
+        dualfit.load(rewritten(change))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "not a dualfit model"),
+        (b"a,b\n1,2\n3,4\n", "not a dualfit model"),
+        (pickle.dumps([1] * 9), "not a dualfit model"),
+        (b"PK\x03\x04" + bytes(40), "zip archive"),
+        (b"\x89HDF\r\n\x1a\n" + bytes(40), "HDF5"),
+        (safetensors.numpy.save({"w": np.ones(1)}), "safetensors file, but not"),
+        (VERSION_1.read_bytes()[:500], "cut short"),
+        (VERSION_1.read_bytes()[:-1], "cut short"),
+        ((2**26).to_bytes(8, "little") + b"{}", "more metadata than the limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_foreign_or_truncated_file(content, message):
+    Path("model").write_bytes(content)
+    with pytest.raises(FileError, match=message):
+        dualfit.load("model")
+
+
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+JUNK = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.sampled_from(["", "Dense", "relu", "x", 2**70]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["class_name", "config", "a"]), inner)
+    ),
+    max_leaves=4,
+)
+
+
+@pytest.mark.needs("torch", "pandas")
+@pytest.mark.parametrize("name", ["version1.dualfit", "version1-table.dualfit"])
+@settings(max_examples=500)
+@given(st.integers(0, 10**6), JUNK)
+def test_any_change_to_the_metadata_loads_or_is_refused(name, place, junk):
+    saved = checkpoint.read(VERSION_1.with_name(name))
+    found = list(places(saved.metadata))
+    holder, key = found[place * 7919 % len(found)]
+    holder[key] = junk
+    safetensors.numpy.save_file(saved.tensors, "model", {"dualfit": json.dumps(saved.metadata)})
+    with contextlib.suppress(FileError):
+        model = dualfit.load("model")
+        network = model if isinstance(model, dualfit.Sequential) else model.network
+        assert all(np.isfinite(weight).all() for weight in network.get_weights())
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), min_size=1, max_size=3))
+def test_any_change_to_the_bytes_loads_or_is_refused(changes):
+    content = bytearray(VERSION_1.read_bytes())
+    for place, value in changes:
+        content[place * 7919 % len(content)] = value
+    Path("model").write_bytes(content)
+    with contextlib.suppress(FileError):
+        assert dualfit.load("model").count_params() == everything_size()
+
+
+def everything_size():
+    return dualfit.load(VERSION_1).count_params()
+
+
+def test_a_small_file_that_claims_a_huge_model_is_refused_at_once():
+    def entry(kind, **config):
+        return {"class_name": kind, "config": config}
+
+    def nest(depth):
+        return entry(
+            "Sequential",
+            name="n",
+            seed=0,
+            dtype="float64",
+            input_shape=[3],
+            layers=[nest(depth - 1)] if depth else [],
+        )
+
+    claims = [
+        lambda m, t: last_layer(m)["config"].update(units=2**20),
+        lambda m, t: last_layer(m)["config"].update(units=10**15),
+        lambda m, t: m["model"].update(input_shape=[2**20]),
+        lambda m, t: m["model"].update(layers=[entry("Dense", units=16000)] * 2),
+        lambda m, t: m["model"].update(layers=[entry("ReLU")] * 100_000),
+        lambda m, t: m["model"].update(
+            input_shape=[2**20], layers=[entry("Normalization", mean=0, variance=1)] * 999
+        ),
+        lambda m, t: m["model"].update(layers=[nest(100)]),
+    ]
+    for number, claim in enumerate(claims):
+        Path(rewritten(claim)).rename(f"claim{number}")
+    output = run_code("""
+        import glob, resource, sys, dualfit
+        used = next(int(l.split()[1]) for l in open("/proc/self/status") if l.startswith("VmData"))
+        resource.setrlimit(resource.RLIMIT_DATA, (used * 1024 + 2**28,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+        for path in glob.glob("claim*"):
+            try:
+                dualfit.load(path)
+            except dualfit.FileError:
+                print("refused")
+        assert not {"torch", "tensorflow"} & sys.modules.keys()
+    """)
+    assert output.split() == ["refused"] * len(claims)

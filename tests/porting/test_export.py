@@ -1,0 +1,150 @@
+"""Exports run where dualfit cannot be imported."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cases import CASES
+from dualfit import Dense, DualfitWarning, Sequential, SettingError
+from helpers import command, gap, python, regression, run_code, small_model
+
+pytestmark = pytest.mark.needs("torch")
+
+SOME = [
+    "linear",
+    "selu",
+    "bounded_relu",
+    "flatten",
+    "normalization",
+    "inner_normalization",
+    "batch_norm_after_bias",
+    "layer_norm",
+    "penalties",
+    "frozen",
+    "nested",
+    "rmsprop_centered",
+    "global_clipnorm",
+    "warmup",
+    "staircase",
+    "binary",
+    "sparse",
+    "summed",
+]
+RUN = """
+import importlib, sys
+import numpy as np
+sys.modules["dualfit"] = sys.modules["dualfit_torch"] = sys.modules["dualfit_tensorflow"] = None
+for name in {names}:
+    script, (x, y) = importlib.import_module(name + "_model"), np.load(name + ".npz").values()
+    model = script.load()
+    if hasattr(script, "train"):
+        import torch
+        x, y = torch.tensor(x), torch.tensor(y)
+        before = model(x).detach()
+        script.train(model, script.load_optimizer(model), x, y, 2, 8, shuffle=False)
+        np.savez(name, before, model(x).detach())
+    else:
+        before = model(x)
+        model.fit(x, y, 8, 2, verbose=0, shuffle=False)
+        np.savez(name, before, model(x))
+"""
+
+
+def trained(name, dtype):
+    case = CASES[name]
+    model, (x, y) = case.model(dtype=dtype, seed=0), case.data()
+    model.fit(x, y, **case.arguments)
+    return model, x.astype(dtype), y
+
+
+@pytest.mark.needs("ruff")
+@pytest.mark.parametrize(
+    ("form", "dtype", "tolerance"),
+    [
+        ("torch", "float64", 1e-10),
+        pytest.param("keras", "float32", 1e-4, marks=pytest.mark.needs("tensorflow")),
+    ],
+)
+def test_a_script_loads_predicts_and_goes_on_training(form, dtype, tolerance):
+    expected = {}
+    names = [name for name in SOME if form == "torch" or name != "batch_norm_after_bias"]
+    for name in names:
+        model, x, y = trained(name, dtype)
+        model.export(f"{name}_model.py", form)
+        np.savez(name, x, y)
+        before = model.predict(x)
+        model.fit(x, y, 8, 2, shuffle=False)
+        expected[name] = (before, model.predict(x))
+    run_code(RUN.format(names=names), paths=[Path.cwd()])
+    for name in names:
+        before, after = np.load(f"{name}.npz").values()
+        assert gap([before], expected[name][:1]) < tolerance / 100, name
+        assert gap([after], expected[name][1:]) < tolerance, name
+    python("-m", "ruff", "check", "--isolated", "--select", "E,F,I,B", ".")
+    python("-m", "ruff", "format", "--isolated", "--diff", ".")
+
+
+@pytest.mark.needs("pandas", "tensorflow")
+def test_names_stay_text_in_generated_code():
+    import pandas as pd
+
+    hostile = ['"""\nraise SystemExit(3) #', "a'b\\", "{x} \u202e \x00 nn.Linear/"]
+    x, y = regression()
+    model = Sequential([Dense(2, name=hostile[0]), Dense(1, name=hostile[2])], name=hostile[1])
+    model.compile("sgd", "mse")
+    model.fit(pd.DataFrame(x, columns=hostile), y)
+    model.export("it's torch.py", "torch")
+    model.export("for_keras.py", "keras")
+    code = """
+        import json, runpy
+        for name in ("it's torch.py", "for_keras.py"):
+            script = runpy.run_path(name)
+            script["load"]()
+            print(json.dumps(script["COLUMNS"]))
+    """
+    assert [json.loads(line) for line in run_code(code).splitlines()] == [hostile, hostile]
+
+
+@pytest.mark.needs("onnx", "onnxruntime")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 1e-12)])
+@pytest.mark.parametrize(
+    "name", list(CASES)[: list(CASES).index("nested") + 1] + ["binary", "sparse"]
+)
+def test_onnx_passes_the_checker_and_agrees_at_any_batch_size(name, dtype, tolerance):
+    import onnx
+    import onnxruntime
+
+    model, x, _ = trained(name, dtype)
+    if (name, dtype) == ("gelu", "float64"):
+        tolerance = 1e-7
+        with pytest.warns(DualfitWarning, match="erf only in float32"):
+            model.export("model.onnx")
+    else:
+        model.export("model.onnx")
+    onnx.checker.check_model("model.onnx", full_check=True)
+    session, expected = onnxruntime.InferenceSession("model.onnx"), model.predict(x)
+    for rows in (2, 7, len(x)):
+        (found,) = session.run(None, {"input": x[:rows]})
+        assert np.abs(found - expected[:rows]).max() < tolerance * np.abs(expected).max()
+
+
+def test_the_command_writes_a_script_that_runs():
+    small_model().save("model.dualfit")
+    result = command("export", "model.dualfit", "--to", "torch", "-o", "net.py")
+    assert (result.returncode, result.stdout) == (0, "Wrote net.py and net.pt.\n")
+    assert "Linear(in_features=3, out_features=6" in python("net.py").stdout
+    Path("model.dualfit").rename("model.pt")
+    assert (
+        "would overwrite" in command("export", "model.pt", "--to", "torch", "-o", "model.py").stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "form"), [("m.py", None), ("m.txt", "torch"), ("torch.py", "torch"), ("m.py", "jax")]
+)
+def test_a_bad_name_or_format_writes_nothing(name, form):
+    with pytest.raises(SettingError):
+        small_model().export(name, form)
+    assert not list(Path().iterdir())

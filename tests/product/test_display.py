@@ -1,0 +1,122 @@
+"""What a user sees: progress, summaries and pictures, in a pipe, a terminal and a notebook."""
+
+import os
+import pty
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dualfit
+from dualfit import Dense, Sequential
+from dualfit.training import progress
+from helpers import PATHS, regression, small_model
+
+ON = {"backend": "numpy"}
+
+
+def test_a_pipe_gets_nothing_a_last_bar_or_a_line_an_epoch(capfd, monkeypatch):
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    x, y = regression()
+    model, said = small_model(metrics=["mae"], **ON), {}
+    for verbose in (0, "auto", 1, 2):
+        model.fit(x, y, epochs=3, verbose=verbose, validation_split=0.2)
+        said[verbose] = "".join(capfd.readouterr())
+    assert said[0] == said["auto"] == ""
+    assert re.fullmatch(
+        r"epoch 3/3 \[=+\] \d+\.\ds - loss: \S+ - mae: \S+ - val_loss: .*\n", said[1]
+    )
+    assert [line[:16] for line in said[2].splitlines()] == [
+        f"Epoch {n}/3 - loss" for n in (1, 2, 3)
+    ]
+
+
+@pytest.mark.parametrize(("patience", "shown"), [(0, True), (1e6, False)])
+def test_a_terminal_gets_a_bar_once_the_run_has_lasted(patience, shown, monkeypatch):
+    monkeypatch.setattr(progress, "PATIENCE", patience)
+    monkeypatch.setattr("dualfit.training.plan.block_steps", lambda *_: 3)
+    screen, terminal = pty.openpty()
+    with os.fdopen(terminal, "w") as stream, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stream)
+        small_model(**ON).fit(*regression(), 8, 2)
+        print("end")
+    text = ""
+    while "end" not in text:
+        text += os.read(screen, 4096).decode()
+    os.close(screen)
+    assert bool(re.search(r"\repoch 0/2 \[=+ +\] \d+:\d\d left - loss", text)) == shown
+    assert text.count("\n") == 1 + shown
+
+
+def test_a_summary_keeps_names_as_text(capsys):
+    inner = Sequential([Dense(4, "relu", name="[red]<b>\x1b[2J")], name="inner")
+    model = Sequential([inner, Dense(1, trainable=False)], seed=0)
+    model.summary()
+    assert "Not built yet" in capsys.readouterr().out
+    model.build((None, 3))
+    model.summary()
+    text = capsys.readouterr().out
+    assert re.search(r"inner/\[red\]<b>\\x1b\[2J +Dense, relu +\(None, 4\) +16", text)
+    assert "Total params: 21 (16 trainable)" in text
+    assert "<b>\x1b" not in dualfit.summary.summarize(model)._repr_html_()
+
+
+@pytest.mark.needs("torch", "ipykernel")
+def test_a_notebook_gets_a_bar_and_tables():
+    from jupyter_client.manager import start_new_kernel
+
+    cell = f"""
+import sys; sys.path[:0] = {[str(path) for path in PATHS]}
+import dualfit, helpers
+dualfit.training.progress.PATIENCE = 0
+model, data = helpers.small_model(device="cpu"), helpers.regression()
+model.fit(*data, 1, 400)
+model.summary()
+dualfit.compare(model, *data, backends=("torch", "numpy"), verbose=0)
+"""
+    manager, client = start_new_kernel(
+        env={**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    )
+    messages = []
+    try:
+        reply = client.execute_interactive(cell, output_hook=messages.append, timeout=200)
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert reply["content"]["status"] == "ok", reply["content"]
+    contents = [message["content"] for message in messages]
+    text = "".join(content.get("text", "") for content in contents)
+    assert re.fullmatch(r"(\repoch [^\r\n]*)+\n", text)
+    summary, comparison = (
+        content["data"]["text/html"] for content in contents if "data" in content
+    )
+    assert "Output shape</th>" in summary
+    assert "The runs agree" in comparison
+
+
+@pytest.mark.needs("matplotlib")
+def test_pictures_take_and_return_axes():
+    from matplotlib import pyplot
+
+    x, y = regression()
+    model = small_model(**ON)
+    history = model.fit(x, y, epochs=5, validation_split=0.2)
+    figure, (given, *pair) = pyplot.subplots(1, 3)
+    assert history.plot(ax=given) is given
+    assert [list(line.get_ydata()) for line in given.lines] == list(history.history.values())
+
+    left, right = model.plot(x, y, ax=pair)
+    actual, predicted = left.collections[0].get_offsets().T
+    np.testing.assert_allclose(np.sort(predicted), np.sort(model.predict(x)[:, 0]))
+    np.testing.assert_allclose(right.collections[0].get_offsets()[:, 1], actual - predicted)
+
+    line = Sequential([Dense(1)], **ON)
+    grid, curve = line.plot(x[:, 0], y).lines[0].get_data()
+    np.testing.assert_allclose(curve, line.predict(grid)[:, 0])
+
+    losses, gaps = dualfit.compare(model, x, y, backends=("numpy", "numpy"), epochs=3).plot()
+    assert [len(line.get_xdata()) for line in (*losses.lines, gaps.lines[0])] == [6, 6, 6]
+    figure.savefig("picture.png")
+    pyplot.close("all")

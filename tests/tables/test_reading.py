@@ -1,0 +1,242 @@
+"""Files as people save them give the same table, or a message that names the cause."""
+
+import datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dualfit import DualfitError
+from helpers import public_data
+
+pytestmark = pytest.mark.needs("duckdb", "pandas")
+
+HEADER = ["area", "day", "city", "price"]
+ROWS = [
+    [
+        30.5 + 211 * n,
+        datetime.date(2024, 1 + n % 12, 2 + 2 * n),
+        ["Zürich", "Lyon"][n % 2],
+        1500.25 * n - 2000,
+    ]
+    for n in range(12)
+]
+
+
+def text(rows=ROWS, header=HEADER, sep=",", end="\n", number=str, date=str):
+    def cell(value):
+        return {float: number, datetime.date: date}.get(type(value), str)(value)
+
+    return "".join(sep.join(map(cell, row)) + end for row in ([header] if header else []) + rows)
+
+
+def german(value):
+    return f"{value:,}".translate(str.maketrans(".,", ",."))
+
+
+def read(content, target="price", name="table.csv", choice=None, **options):
+    from dualfit.tables.loading import Choice, Format, load_table
+
+    if content is not None:
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_table(Path(name), Format(**options), Choice([target], **choice or {}))
+
+
+def check(table):
+    area, day, city = (table.features.iloc[:, n].tolist() for n in range(3))
+    found = zip(
+        area, (moment.date() for moment in day), city, table.targets.iloc[:, 0], strict=True
+    )
+    assert [list(row) for row in found] == ROWS
+
+
+SAME = {
+    "clean": text(),
+    "tabs": text(sep="\t"),
+    "bars": text(sep="|"),
+    "windows": "\ufeff" + text(end="\r\n"),
+    "old mac": text(end="\r"),
+    "no last newline": text().rstrip(),
+    "decimal commas": text(sep=";", number=lambda v: str(v).replace(".", ",")),
+    "german thousands": text(sep=";", number=german, date=lambda d: f"{d:%d.%m.%Y}"),
+    "quoted decimal commas": text(number=lambda v: f'"{german(v)}"'),
+    "quoted thousands": text(number=lambda v: f'"{v:,}"'),
+    "money": text(number=lambda v: f'"${v:,}"' if v > 0 else f'"(${-v:,})"'),
+    "units": text(number=lambda v: f"{v} m²"),
+    "spaces": text(sep=" , ", header=[" Area", "DAY ", "city", "Price "]),
+    "blank rows": "\n" + text(end="\n\n") + ",,,\n",
+    "trailing separators": text(end=",\n"),
+    "title": "House prices\n\n" + text(),
+    "padded title": "House prices,,,\n,,,\n" + text(),
+    "title with a comma": "Prices in Zürich, 2024\n" + text(),
+    "title over semicolons": "Prices, by city\n" + text(sep=";", number=german),
+    "metadata": "# Source: a survey\n# Exported: 2024-05-01\n" + text(),
+    "separator line": "sep=;\n" + text(sep=";"),
+    "units row": text([["m2", "", "", "EUR"], *ROWS]),
+    "totals": text([*ROWS, ["Total", "", "", 75016.5]]),
+    "bare totals": text([*ROWS, [sum(r[0] for r in ROWS), "", "", sum(r[3] for r in ROWS)]]),
+    "remark": text() + "\nSource: a survey\n",
+    "two files joined": text(ROWS[:5]) + text(ROWS[5:]),
+    "day first": text(date=lambda d: f"{d:%d/%m/%Y}"),
+    "month first": text(date=lambda d: f"{d.month}/{d.day}/{d:%y}"),
+    "month names": text(date=lambda d: f"{d:%d %b %Y}"),
+    "no target": text([*ROWS, [1.0, ROWS[0][1], "Lyon", "NA"], [2.0, ROWS[0][1], "Lyon", "?"]]),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_gives_the_same_table(name):
+    check(read(SAME[name]))
+
+
+def test_without_a_header_the_first_row_is_kept():
+    table = read(text(header=None), "4")
+    check(table)
+    check(read(text(header=None, sep=";", number=lambda v: str(v).replace(".", ",")), "4"))
+    assert list(table.features) == ["column1", "column2", "column3"]
+
+
+def test_a_name_is_not_a_pattern():
+    Path("d1.csv").write_text(text(ROWS[:3]))
+    check(read(text(), name="d[1].csv"))
+    check(read(text(), name="it's *.csv"))
+
+
+@pytest.mark.needs("openpyxl")
+def test_a_workbook_and_a_parquet_file():
+    import duckdb
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for row in [["House prices"], [], HEADER, *ROWS]:
+        book.active.append(row)
+    book.save("table.xlsx")
+    check(read(None, name="table.xlsx"))
+    Path("table.csv").write_text(text(), "utf-8")
+    duckdb.sql("COPY (FROM 'table.csv') TO 'table.parquet'")
+    check(read(None, name="table.parquet"))
+
+
+def test_a_late_decimal_and_a_late_extra_cell_are_seen():
+    rows = "".join(f"{n % 7},{n}\n" for n in range(50_000))
+    assert read(f"x,price\n{rows}1.7,5\n").features["x"].iloc[-1] == 1.7
+    with pytest.raises(DualfitError, match="Line: 50002.*of one length"):
+        read(f"x,price\n{rows}1,7,5\n")
+
+
+def pairs(values, header="x,price", sep=","):
+    return header.replace(",", sep) + "\n" + "".join(f"{v}{sep}{n}\n" for n, v in enumerate(values))
+
+
+UNCLEAR = {
+    "stray word": (
+        pairs([1, 2, "tbd", 4]),
+        "'tbd' in data row 3.*--missing",
+        {"missing": ["TBD"]},
+        [1, 2, np.nan, 4],
+    ),
+    "comma": (pairs(['"1,234"', 5, 7]), "'1,234'.*--decimal", {"thousands": ","}, [1234, 5, 7]),
+    "point": (
+        pairs(["1.234", 5, 7], sep=";"),
+        "'1.234'.*--decimal",
+        {"decimal": ","},
+        [1234, 5, 7],
+    ),
+    "latin": (
+        pairs([1, 2], "é,price").encode("cp1252"),
+        "--encoding",
+        {"encoding": "cp1252"},
+        [1, 2],
+    ),
+    "utf-16": (pairs([1, 2]).encode("utf-16"), "--encoding", {"encoding": "utf-16"}, [1, 2]),
+    "aligned": (pairs([1, 2], sep="   "), "--sep space", {"sep": "space"}, [1, 2]),
+    "colons": (pairs([1, 2], sep=":"), "--sep", {"sep": ":"}, [1, 2]),
+    "years": (
+        pairs([5, 6, 7], "2019,2020"),
+        "--header or --no-header",
+        {"header": True},
+        [5, 6, 7],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNCLEAR)
+def test_names_the_cause_and_an_option_that_works(name):
+    content, message, options, expected = UNCLEAR[name]
+    with pytest.raises(DualfitError, match=message):
+        read(content, "2")
+    np.testing.assert_array_equal(read(content, "2", **options).features.iloc[:, 0], expected)
+
+
+def test_dates_that_read_both_ways_are_not_guessed():
+    content = pairs(["01/02/2024", "03/04/2024"])
+    with pytest.raises(DualfitError, match=r"'01/02/2024'.*--day-first or --month-first"):
+        read(content)
+    assert read(content, day_first=True).features["x"].dt.month.tolist() == [2, 4]
+    assert read(content, day_first=False).features["x"].dt.month.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no rows"),
+        ("\n\n", "no rows"),
+        ("x,price\n", "no rows"),
+        (pairs(['"1,5"', "2.5", "3.25"]), "'1,5'.*decimal mark"),
+        (pairs([1, "inf", 3]), "'inf'"),
+        (pairs([1, "1_0", 3]), "'1_0'"),
+        (pairs([1, "1e999", 3]), "1e999"),
+        (pairs(["2024-01-0" + str(n) for n in range(1, 9)] + ["soon"]), "dates, but also 'soon'"),
+        ('x,price\n1,2\n2,3\n3,5\n"4,6\n5,7\n', "near row 4 and never closes"),
+        ("a,price\n1,2,3\n4,5,6\n", "header.* fewer cells"),
+        ("a,price\n1,2\n4,5,6\n7,8\n", "'4, 5, 6' has more cells"),
+        ("a,b,price\n1,2,3\n4,5\n6,7,8\n9,1,2\n", "'4, 5' has fewer cells"),
+        ('x,price\n"1,2\n3,4\n5,6\n', "never closes"),
+        (b"\x89PNG\r\n\x1a\n\x00\x00", "not utf-8"),
+        (pairs([1, 1, 1]), "No column is left"),
+    ],
+)
+def test_refuses_with_the_cause(content, message):
+    with pytest.raises(DualfitError, match=message):
+        read(content)
+
+
+def test_percentages_are_shares_and_mixed_text_is_announced():
+    assert read(pairs(["45%", "7.5 %"])).features["x"].tolist() == [0.45, 0.075]
+    table = read(pairs([1, 2, 3, 4, "A5", "B6", "C7"]))
+    assert "mixes 4 numbers with words" in table.notes[0]
+    assert read(pairs([1, 2, 3, "5more"]), choice={"text": ["x"]}).features["x"].dtype == "category"
+
+
+def test_a_column_is_named_by_name_prefix_or_number():
+    content = "Size,size class,Price (EUR),2\n1,2,3,4\n5,6,7,8\n"
+    for word, name in [
+        ("size", "Size"),
+        ("size_c", "size class"),
+        ("pr", "Price (EUR)"),
+        ("3", "Price (EUR)"),
+        ("2", "2"),
+    ]:
+        assert list(read(content, word).targets) == [name]
+    assert list(read(content, "pr", choice={"drop": ["1,4"]}).features) == ["size class"]
+    with pytest.raises(DualfitError, match="could be any of 'Size', 'size class'"):
+        read(content, "si")
+    with pytest.raises(DualfitError, match="Did you mean 'Size'"):
+        read(content, "szie")
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "shape", "options"),
+    [
+        ("ENB2012_data.csv", "Y1", (768, 9), {}),
+        ("abalone.data", "9", (4177, 8), {}),
+        ("airfoil_self_noise.dat", "6", (1503, 5), {}),
+        ("auto-mpg.data", "1", (398, 8), {"sep": "space"}),
+        ("concrete.csv", "concrete", (1030, 8), {}),
+        ("penguins.csv", "body", (342, 7), {}),
+        ("penguins_raw.csv", "body", (342, 14), {}),
+        ("winequality-red.csv", "quality", (1599, 11), {}),
+    ],
+)
+def test_public_tables_as_they_stand(name, target, shape, options):
+    assert read(None, target, public_data(f"tables/{name}"), **options).features.shape == shape
