@@ -1,4 +1,4 @@
-"""Each library set up for a piece of work, as well as it can be. Imports wait until they are needed.
+"""Each library set up for a piece of work, as well as it can be. Imports wait until needed.
 
 A contender has `fit()`, which trains from the start and returns the last epoch's loss, and then
 `predict(x)`. Early stopping watches every epoch but is too patient to stop, so that all take the

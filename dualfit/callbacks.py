@@ -22,7 +22,7 @@ from dualfit.spec import checks
 from dualfit.spec.checks import Array, strict
 from dualfit.training.callback import Callback, Logs
 from dualfit.training.history import History
-from dualfit.training.progress import printable
+from dualfit.training.progress import check_verbose, printable
 
 __all__ = [
     "CSVLogger",
@@ -62,7 +62,7 @@ class _Monitor(Callback):
         self.monitor = checks.text("monitor", monitor)
         self.mode = checks.one_of("auto", "min", "max")("mode", mode)
         self.min_delta = abs(checks.real("min_delta", min_delta))
-        self.verbose = verbose in (1, 2) or checks.flag("verbose", verbose)
+        self.verbose = bool(check_verbose(verbose))
         self.best: float | None = None
         self._sign = 1
 
@@ -80,7 +80,7 @@ class _Monitor(Callback):
             if self.monitor.removeprefix("val_") in logs:
                 cure = "Give fit validation_data or validation_split, or monitor 'loss'."
             raise SettingError(
-                f"{type(self).__name__} monitors {self.monitor!r}, which this fit does not log. {cure}"
+                f"{type(self).__name__} monitors {self.monitor!r}, which is not logged. {cure}"
             )
         return logs[self.monitor]
 
@@ -193,7 +193,7 @@ class LearningRateScheduler(Callback):
     @strict
     def __init__(self, schedule: Callable[..., float], verbose: int = 0) -> None:
         self.schedule = _function("schedule", schedule)
-        self.verbose = checks.flag("verbose", verbose)
+        self.verbose = bool(check_verbose(verbose))
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         arguments = (epoch, _plain_rate(self))[: len(inspect.signature(self.schedule).parameters)]

@@ -66,7 +66,7 @@ def names() -> list[str]:
 
 @checks.strict
 def load(name: str, *, corrected: bool = False) -> Tutorial:
-    """Return a tutorial. `typo_line` comes as printed, with a last y of 7; `corrected` makes it 8."""
+    """Return a tutorial. `typo_line` comes as printed, its last y 7; `corrected` makes it 8."""
     name = checks.one_of(*names())("name", name)
     if checks.flag("corrected", corrected) and name != "typo_line":
         raise SettingError(f"{name} has nothing to correct; only typo_line does.")

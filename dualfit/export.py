@@ -19,7 +19,7 @@ def export(
     """Write a model. `columns` names its inputs."""
     if format is None and path.suffix != ".onnx":
         raise SettingError(f"Say which format to export to: {', '.join(FORMATS)}.")
-    format = one_of(*FORMATS)("format", format or "onnx")
+    format = one_of(*FORMATS)("format", "onnx" if format is None else format)
     check_writable(path)
     if format == "onnx":
         graph = require("dualfit.onnx_graph", "onnx").to_onnx(blueprint, columns)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 from dualfit import checkpoint, records
@@ -198,7 +197,7 @@ class Sequential(Learner):
         return sum(layer.count_params() for layer in self.network.layers)
 
     def line(self) -> Line:
-        """Return the slope and intercept, in the data's own units, of a model with no curve in it."""
+        """Return the slope and intercept of a model with no curve, in the data's own units."""
         return line_of(self.network, self.state.values[0])
 
     @strict
@@ -224,7 +223,9 @@ class Sequential(Learner):
     def to(self, backend: Backend | None = None, device: str | None = None) -> Self:
         """Return a copy, with its optimizer's state, on another backend or device."""
         moved = copy.deepcopy(self)
-        moved._place(self.backend if backend is None else backend, device or self._device)
+        moved._place(
+            self.backend if backend is None else backend, self._device if device is None else device
+        )
         return moved
 
     def get_config(self) -> dict[str, Any]:
@@ -244,7 +245,8 @@ class Sequential(Learner):
         """
         path = check_path("filepath", filepath)
         if path.suffix == ".keras":
-            _write_with_keras(path, self.to_keras().save)
+            with replacing(path) as draft:
+                self.to_keras().save(draft)
         else:
             checkpoint.write(path, records.record(self))
 
@@ -253,7 +255,8 @@ class Sequential(Learner):
         """Write a file for `load_weights`: Keras's own, if the name ends in .weights.h5."""
         path = check_path("filepath", filepath)
         if path.name.endswith(".weights.h5"):
-            _write_with_keras(path, self._keras_shell().save_weights)
+            with replacing(path) as draft:
+                _converter("tensorflow").write_weights(self._weights_alone(), draft)
         else:
             self.save(path)
 
@@ -262,7 +265,7 @@ class Sequential(Learner):
         """Take the weights, and nothing else, from a file of `save` or `save_weights`."""
         path = check_path("filepath", filepath)
         if path.name.endswith((".weights.h5", ".keras")):
-            weights = _converter("tensorflow").read_weights(self._keras_shell(), path)
+            weights = _converter("tensorflow").read_weights(self._weights_alone(), path)
         else:
             with records.blaming(path):
                 saved = records.restore(Sequential, checkpoint.read(path), self.backend)
@@ -299,35 +302,25 @@ class Sequential(Learner):
     def export(self, filepath: PathLike, format: str | None = None) -> None:
         """Write the model for use without dualfit.
 
-        `"torch"` and `"keras"` give a Python script, with the weights in a file beside it. `"onnx"`,
-        the default for a name that ends in .onnx, gives an ONNX file.
+        `"torch"` and `"keras"` give a Python script, with the weights in a file beside it.
+        `"onnx"`, the default for a name that ends in .onnx, gives an ONNX file.
         """
         export(self.blueprint(), check_path("filepath", filepath), format, self.columns)
 
     def blueprint(self) -> Blueprint:
         """Return the model as the plain descriptions that converters take."""
-        network, (values, step, _) = self.network, self.state
-        described = [serialize(metric.replace(name=metric._key)) for metric in self.metrics]
-        return Blueprint(
-            *(list(network.layers), network.input_shape, self.dtype, self.name),
-            *(self.loss, self.optimizer, values[1:], step, described),
-        )
+        whole = self._weights_alone()
+        whole.name, whole.loss, whole.optimizer = self.name, self.loss, self.optimizer
+        whole.metrics = [serialize(metric.replace(name=metric._key)) for metric in self.metrics]
+        whole.slots, whole.step = self.state.values[1:], self.state.step
+        return whole
 
-    def _keras_shell(self) -> Any:
-        """Return the Keras model without its training, for reading and writing weights."""
-        whole = self.blueprint()
-        return _converter("tensorflow").build(
-            Blueprint(whole.layers, whole.input_shape, self.dtype)
-        )
+    def _weights_alone(self) -> Blueprint:
+        return Blueprint(self.flat_layers(), self.network.input_shape, self.dtype)
 
 
 def _converter(backend: str) -> Any:
     return backend_module(backend, "convert")
-
-
-def _write_with_keras(path: Path, write: Callable[[Path], object]) -> None:
-    with replacing(path) as draft:
-        write(draft)
 
 
 def _as_keras_would(logs: dict[str, float], as_dict: bool) -> Any:

@@ -179,7 +179,7 @@ def _axes(given: Any, count: int) -> list[Axes]:
         from matplotlib import pyplot  # only now, as it may start a window system
 
         given = pyplot.subplots(1, count, figsize=(1.4 + 4.5 * count, 4), layout="constrained")[1]
-    found = list(np.ravel(given))
+    found = list(np.ravel(np.array(given, object)))
     if len(found) != count or not all(isinstance(axes, Axes) for axes in found):
         raise refuse("ax", "one matplotlib Axes" if count == 1 else "a pair of Axes", given)
     return found

@@ -68,7 +68,8 @@ def assemble(
 
 def record(model: Learner) -> Checkpoint:
     """Return everything that a model needs to carry on as if it had never been saved."""
-    state, tensors = model.state, {}
+    state = model.state
+    tensors: dict[str, Array] = {}
     for number, layer in enumerate(model.flat_layers()):
         named = zip((spec.name for spec in layer.weight_specs(1)), layer._values, strict=True)
         if isinstance(layer, Normalization) and layer._adapted:

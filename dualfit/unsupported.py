@@ -21,7 +21,7 @@ _ADVICE = {
     rf"datasets\.({_DATASETS})|utils\.(get_file|.*_from_directory)": _DOWNLOADS,
     "data": "dualfit takes arrays, not tf.data. Pass them to fit with batch_size= and shuffle=.",
     rf"layers\.({_OTHER_LAYERS})|mixed_precision|applications": LEFT_OUT,
-    r"(models\.)?Model": f"Use Sequential; from_keras converts a plain functional chain. {LEFT_OUT}",
+    r"(models\.)?Model": f"Use Sequential; from_keras converts a functional chain. {LEFT_OUT}",
     r"layers\.Rescaling": "Use Normalization(axis=None, mean=0, variance=255**2), or divide x.",
     r"layers\.InputLayer": "Use Input(shape).",
     rf"optimizers\.({_OTHER_OPTIMIZERS})": "Use SGD, Adam, AdamW or RMSprop.",

@@ -1,4 +1,4 @@
-"""Predict the progress of diabetes from unscaled measurements. Runs on Keras too: change the import."""
+"""Predict diabetes from unscaled measurements. Runs on Keras too: change the import."""
 
 from sklearn.datasets import load_diabetes
 from sklearn.model_selection import train_test_split

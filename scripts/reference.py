@@ -73,7 +73,8 @@ def signature(name: str, thing: Any, inherited: frozenset[str] = frozenset()) ->
 
 def entry(thing: Any, family: Any = None) -> Iterator[str]:
     shared = frozenset(getattr(family, "_fields", ())) if family is not thing else frozenset()
-    yield f"### {thing.__name__}\n\n`{signature(thing.__name__, thing, shared)}`\n\n{inspect.getdoc(thing)}\n"
+    yield f"### {thing.__name__}\n\n`{signature(thing.__name__, thing, shared)}`\n"
+    yield f"{inspect.getdoc(thing)}\n"
     if not inspect.isclass(thing):
         return
     owners = [

@@ -9,7 +9,6 @@ from dualfit.trainer import BUILT_IN, trainer_class
 from helpers import need
 
 os.environ.setdefault("MPLBACKEND", "Agg")
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.pop("DUALFIT_BACKEND", None)
 
 settings.register_profile(

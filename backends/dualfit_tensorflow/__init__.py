@@ -16,7 +16,7 @@ except ImportError as error:
 
 if keras.backend.backend() != "tensorflow":
     raise BackendError(
-        f"Keras is set to {keras.backend.backend()}, so it would not compute with TensorFlow. {_CURE}"
+        f"Keras is set to {keras.backend.backend()}, so TensorFlow would not compute. {_CURE}"
     )
 
 from dualfit_tensorflow.trainer import TensorFlowTrainer as Trainer  # noqa: E402

@@ -82,7 +82,8 @@ class Loop:
         loop = self._loop
         if self.xla:
             loop = tf.function(loop, autograph=False, jit_compile=True)
-            marks, by_step = _pad(marks, self.mark_room), [_pad(v, self.step_room) for v in by_step]
+            marks = _pad(marks, self.mark_room)
+            by_step = tuple(_pad(values, self.step_room) for values in by_step)
         rows, *rest = by_step
         batches = [tf.gather(x, rows), tf.gather(y, rows), *rest]
         states, step_losses, outputs = loop(state, steps, marks, batches, self.pools)

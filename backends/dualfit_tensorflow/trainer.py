@@ -43,7 +43,8 @@ class TensorFlowTrainer(Trainer):
         with placed_on(self.device):
             xla = block.planned >= XLA_FROM_STEPS
             loop: Loop = self._loop(block.rows.shape[2], xla, block.keep_outputs)
-            return loop.run(state, *self._on_device(data), block)
+            x, y = self._on_device(data)
+            return loop.run(state, x, y, block)
 
     def forward(self, weights: Array, data: Data) -> tuple[Array, Array | None]:
         with placed_on(self.device):

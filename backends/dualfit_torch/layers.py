@@ -66,7 +66,7 @@ def _dense(p: Pass, stage: Stage, layer: Dense, x: Tensor, y: Tensor) -> Backwar
     start = stage.parameters["kernel"].span.start
 
     def matrix(flat: Tensor, height: int) -> Tensor:
-        return flat[:, 0, start : start + height * layer.units].unflatten(1, (height, layer.units))
+        return flat[:, 0, start : start + height * layer.units].view(-1, height, layer.units)
 
     p.tape.product(x, matrix(p.weights, x.shape[-1]), y)
 

@@ -22,7 +22,7 @@ class Update:
     ) -> None:
         self.tape, self.network, self.add = tape, network, tape.add
         self.w, *slots = state.unsqueeze(2)
-        self.slots = dict(zip(optimizer.slots, slots, strict=True))
+        self.slots: dict[str, Tensor] = dict(zip(optimizer.slots, slots, strict=True))
         self.g, self.scratch = gradient, torch.zeros_like(gradient)
         self.rates = tape.staged(3, 1)
         self.rate, self.epsilon, self.decay = self.rates.split(1, -1)  # type: ignore[no-untyped-call]

@@ -36,7 +36,7 @@ class Tape:
         size = math.prod(shape)
         # A matrix product may round by alignment, so every slot gets the same.
         padded = self.like.new_ones(self.slots, -(-size // 64) * 64)
-        return padded[:, :size].unflatten(1, shape)
+        return padded[:, :size].view(self.slots, *shape)
 
     def add(self, function: Callable[..., object], *args: Any, **kwargs: Any) -> None:
         """Record a call."""

@@ -65,7 +65,7 @@ def _fused(layers: list[Layer]) -> list[Layer]:
 
 
 def _assemble(blueprint: Blueprint, backend: Backend | None, seed: int | None) -> Sequential:
-    layers = [Input(blueprint.input_shape), *blueprint.layers]
+    layers: list[Input | Layer] = [Input(blueprint.input_shape), *blueprint.layers]
     model = Sequential(
         layers, name=blueprint.name, backend=backend, seed=seed, dtype=blueprint.dtype
     )

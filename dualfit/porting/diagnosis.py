@@ -113,7 +113,7 @@ def diagnose(
 
     step, layer, verdict = _run_both(keras, port, (module, optimizer, loss), examples, steps)
     if step and port.obstacle:
-        what = f"The loss may differ: Keras has {keras.loss}, and torch's cannot be read ({port.obstacle})."
+        what = f"The loss may differ. Keras has {keras.loss}; as for torch's, {port.obstacle}."
         findings.append(Finding("loss", what, KERAS_LOSS))
     if step and not findings:
         findings.append(

@@ -177,15 +177,19 @@ def _compare_settings(ours: Piece, theirs: Piece) -> Iterator[Finding]:
     if isinstance(k, Dropout) and isinstance(t, Dropout) and differ(k.rate, t.rate):
         what = f"{where} drops {k.rate:g} in Keras and {t.rate:g} in torch."
         yield Finding("dropout_rate", what, _replace(theirs, ours.code))
-    if isinstance(k, BatchNormalization) and isinstance(t, BatchNormalization):
-        if k.trainable and differ(k.momentum, t.momentum):
-            what = (
-                f"{where} has momentum {k.momentum:g} in Keras, the share kept; torch's is the "
-                f"share replaced, so it needs {1 - k.momentum:g}, not {1 - t.momentum:g}."
-            )
-            yield Finding(
-                "batchnorm_momentum", what, f"{theirs.path}.momentum = {round(1 - k.momentum, 15)}"
-            )
+    if (
+        isinstance(k, BatchNormalization)
+        and isinstance(t, BatchNormalization)
+        and k.trainable
+        and differ(k.momentum, t.momentum)
+    ):
+        what = (
+            f"{where} has momentum {k.momentum:g} in Keras, the share kept; torch's is the "
+            f"share replaced, so it needs {1 - k.momentum:g}, not {1 - t.momentum:g}."
+        )
+        yield Finding(
+            "batchnorm_momentum", what, f"{theirs.path}.momentum = {round(1 - k.momentum, 15)}"
+        )
     norms = BatchNormalization | LayerNormalization
     if isinstance(k, norms) and isinstance(t, norms) and differ(k.epsilon, t.epsilon):
         kind = "batchnorm_epsilon" if isinstance(k, BatchNormalization) else "layernorm_epsilon"
@@ -224,7 +228,7 @@ def _compare_weights(ours: Piece, theirs: Piece, untrained: bool) -> Iterator[Fi
         return
     fix = "dualfit.copy_weights(keras_model, module)"
     kernel, other = pairs[0]
-    # torch's weight is (units, inputs): a kernel that was copied or reshaped into it, not transposed.
+    # A kernel that was copied or reshaped into torch's (units, inputs), and not transposed.
     if kernel.ndim == 2 and not _close(kernel, other) and _close(kernel.ravel(), other.T.ravel()):
         what = (
             f"{where}: torch's weight holds Keras's (inputs, units) kernel without transposing it."

@@ -26,7 +26,9 @@ class Source:
         self.columns: tuple[str, ...] | None = None
         self.mapped = isinstance(value, np.memmap)
         self._frame = hasattr(value, "iloc") and value.ndim == 2
-        self._values = self._from_frame(value, columns) if self._frame else _as_array(label, value)
+        self._values: Any = (
+            self._from_frame(value, columns) if self._frame else _as_array(label, value)
+        )
         self.flat: bool = self._values.ndim == 1
         if self.flat:
             self._values = self._values[:, None]

@@ -1,4 +1,4 @@
-"""Calls as data, so that one plan can both build a framework's objects and be written as a script."""
+"""Calls as data, so that one plan both builds a framework's objects and writes a script."""
 
 import functools
 import inspect

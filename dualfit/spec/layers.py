@@ -47,7 +47,7 @@ def _activation(label: str, value: Any) -> str:
 
 
 def _last_axis(label: str, value: Any) -> int:
-    if value not in (-1, 1):
+    if not isinstance(value, int) or value not in (-1, 1):
         raise checks.refuse(label, "-1, the axis of the features", value)
     return -1
 

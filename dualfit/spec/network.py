@@ -156,7 +156,7 @@ class Network:
         return [tuple([flat[p.span].reshape(p.shape) for p in owned]) for owned in self.owned]
 
     def spread(self, attribute: str) -> Array:
-        """Return an attribute of each parameter (`trainable`, `l1`, `l2`) for each of its values."""
+        """Return `trainable`, `l1` or `l2` for each number in the flat weights."""
         values = np.array([getattr(p, attribute) for p in self.parameters], self.dtype)
         return np.repeat(values, [math.prod(p.shape) for p in self.parameters])
 

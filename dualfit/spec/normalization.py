@@ -13,7 +13,7 @@ from dualfit.spec.layers import Layer
 
 
 def _axis(label: str, value: Any) -> int | None:
-    if value is not None and value not in (-1, [-1], (-1,), 1):
+    if not isinstance(value, int | list | tuple | None) or value not in (None, -1, [-1], (-1,), 1):
         raise checks.refuse(label, "-1 (each feature by itself) or None (all together)", value)
     return None if value is None else -1
 
@@ -84,8 +84,8 @@ class Normalization(Layer):
 
     def moments(self, shape: Shape) -> tuple[Array, Array]:
         """Return the mean and the divisor for each value of a flattened row of a shape."""
-        given = self.mean is not None
-        mean, variance = (self.mean, self.variance) if given else self._statistics[:2] or (0.0, 1.0)
+        found: Any = (self.mean, self.variance) if self.mean is not None else self._statistics[:2]
+        mean, variance = found or (0.0, 1.0)
         divisor = np.where(np.greater(variance, 0), np.sqrt(np.maximum(variance, 1e-14)), 1.0)
         try:
             return np.broadcast_to(mean, shape).ravel(), np.broadcast_to(divisor, shape).ravel()

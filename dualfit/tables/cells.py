@@ -12,11 +12,21 @@ from dualfit.tables.values import MISSING
 _ERRORS = ("#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!", "\u2014", "\u2013")
 _GAPS = " '\u2019\u00a0\u202f"  # between groups of digits
 _MONEY = "[$\u20ac\u00a3\u00a5\u20b9]"
+_UNIT = r"\d\s*([\p{L}°][\p{L}°/²³]{0,7})$"
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _DAY_FIRST = ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y")
 _MONTH_FIRST = ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y")
-_PLAIN_DATES = ("%d.%m.%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y")
-_PLAIN_DATES += ("%b %d, %Y", "%B %d, %Y")
+_PLAIN_DATES = (
+    "%d.%m.%y",
+    "%d.%m.%Y",
+    "%Y/%m/%d",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%d-%b-%y",
+    "%d-%b-%Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+)
 
 
 @dataclass
@@ -83,8 +93,8 @@ class Reader:
                     f"c{place}", rows, rows, f"c{place}", rows, 0 if sure else rows, rows
                 )
         present, suffixes, unit = ask(
-            "SELECT count(t), count(DISTINCT u), min(u) FROM (SELECT t, regexp_extract(t, "
-            f"'\\d\\s*([\\p{{L}}\u00b0][\\p{{L}}\u00b0/\u00b2\u00b3]{{0,7}})$', 1) AS u FROM (SELECT {text} AS t FROM cells))"
+            f"SELECT count(t), count(DISTINCT u), min(u) FROM (SELECT t, regexp_extract(t, "
+            f"{quoted(_UNIT)}, 1) AS u FROM (SELECT {text} AS t FROM cells))"
         )[0]
         unit = unit if suffixes == 1 else ""
         bare = f"replace(regexp_replace({text}, '^\\((.*)\\)$', '-\\1'), '\u2212', '-')"
@@ -92,12 +102,12 @@ class Reader:
         trimmings = quoted(f"[ \u00a0]*(?:{_MONEY}[ \u00a0]*|{ending})")
         bare = f"regexp_replace({bare}, {trimmings}, '', 'g')"
         point, comma = (f"regexp_full_match(b, {quoted(_number(mark))})" for mark in ".,")
-        counts = ask(
+        points, commas, either, unclear = ask(
             f"SELECT count(*) FILTER (p), count(*) FILTER (c), count(*) FILTER (p OR c), count(*) "
             f"FILTER (p AND c AND regexp_matches(b, '[.,]')) FROM (SELECT b, {point} AS p, {comma} "
             f"AS c FROM (SELECT {bare} AS b FROM cells))"
         )[0]
-        return _Survey(text, present, plain, bare, *counts, unit)
+        return _Survey(text, present, plain, bare, points, commas, either, unclear, unit)
 
     def read(self, place: int, kind: str | None = None) -> Reading:
         """Return how to read a column: as a given kind, or as what it seems to hold."""
@@ -130,15 +140,17 @@ class Reader:
 
     def _numbers(self, name: str, survey: _Survey) -> Reading:
         if survey.either < survey.present:
+            odd = self._first(survey, self._stray(survey))
             raise DataError(
-                f"Column {name!r} holds numbers, but also {self._first(survey, self._stray(survey))}. "
-                "Correct that cell, or pass --missing WORD; dualfit fit also takes --text COLUMN."
+                f"Column {name!r} holds numbers, but also {odd}. Correct that cell, or pass "
+                "--missing WORD; dualfit fit also takes --text COLUMN."
             )
         mark = self.mark or self._choose_mark(name, survey)
         if (survey.point if mark == "." else survey.comma) < survey.present:
+            odd = self._first(survey, self._stray(survey, mark))
             raise DataError(
-                f"Column {name!r} holds {self._first(survey, self._stray(survey, mark))}, which is no "
-                f"number if the decimal mark is '{mark}'. Correct that cell, or pass another --decimal."
+                f"Column {name!r} holds {odd}, which is no number if the decimal mark is '{mark}'. "
+                "Correct that cell, or pass another --decimal."
             )
         if mark == "." and survey.plain == survey.present and not self.form.missing:
             return Reading("number", f"TRY_CAST({survey.text} AS DOUBLE)")
@@ -187,7 +199,8 @@ class Reader:
         if max(counts) < survey.present:
             odd = self._first(survey, f"{text} IS NOT NULL AND {sql} IS NULL")
             raise DataError(
-                f"Column {name!r} holds dates, but also {odd}. Write it as the others are, or pass --missing WORD."
+                f"Column {name!r} holds dates, but also {odd}. Write it as the others are, or "
+                "pass --missing WORD."
             )
         for other in others:
             differs = f"{sql} != {_date(text, other)}"

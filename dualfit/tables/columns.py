@@ -59,7 +59,9 @@ class ColumnPlan:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         """Rebuild a plan from the result of `to_json`, checking it."""
-        plan = cls(**data | {"columns": [Column(**column) for column in data["columns"]]})
+        plan = cls(
+            [Column(**column) for column in data["columns"]], data["width"], data["left_out"]
+        )
         for column in plan.columns:
             checks.one_of("number", "date", "category")("A column's kind", column.kind)
             checks.whole(0, checks.count("width", plan.width) - 1)("A position", column.position)

@@ -194,7 +194,7 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):  # type: ignore[misc]
             weights = _weights(sample_weight, len(frame))
             job, targets = self._job(frame, targets.reshape(len(frame), -1), weights)
             for stale in ("coef_", "intercept_", "collinear_", "_exact"):
-                vars(self).pop(stale, None)
+                self.__dict__.pop(stale, None)
             if job.hidden:
                 self.model_ = fitting.regression(job, targets)
             else:
@@ -294,6 +294,10 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):  # type: ignore[misc]
 
         The first call is a `fit`, which settles the columns; give it all the `classes` to come.
         """
+        if classes is not None:
+            with _as_dualfit_errors():
+                classes = column_or_1d(classes)
+                check_classification_targets(classes)
         if not self.__sklearn_is_fitted__():
             return self._fit(X, y, sample_weight, classes)
         if classes is not None and not np.array_equal(np.unique(classes), self.classes_):

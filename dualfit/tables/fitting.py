@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from dualfit.model import Sequential
 from dualfit.spec import losses
 from dualfit.spec.checks import Array
-from dualfit.spec.layers import Dense, Input
+from dualfit.spec.layers import Dense, Input, Layer
 from dualfit.spec.normalization import Normalization
 from dualfit.spec.optimizers import Adam
 from dualfit.tables import columns, ensemble, rows
@@ -40,7 +40,7 @@ class Job:
         self.mean, self.deviation = _moments(self.x, self.weights)
 
     def standardized(self, role: str, dtype: str) -> tuple[Array, Array]:
-        """Return the varying inputs that the "linear" or the "hidden" part uses, and which they are."""
+        """Return the varying inputs of the "linear" or the "hidden" part, and their places."""
         used = np.flatnonzero([getattr(item, role) for item in self.inputs] & (self.deviation > 0))
         used = used if len(used) else np.zeros(1, np.intp)
         z = np.empty((len(self.x), len(used)), dtype)
@@ -88,7 +88,7 @@ class Job:
         scaling = [Normalization(mean=self.mean, variance=self.deviation**2)] if scale else []
         biases = weights[1 : 2 * len(self.hidden) : 2]
         hidden = [Dense(len(bias), "silu", kernel_initializer="zeros") for bias in biases]
-        layers = (Input((len(self.inputs),)), *scaling, *hidden, *last)
+        layers: tuple[Input | Layer, ...] = (Input((len(self.inputs),)), *scaling, *hidden, *last)
         model = Sequential(layers, seed=self.seed, dtype="float64", **self.placement)
         model.set_weights(weights)
         model.compile(Adam(self.learning_rate or 0.001), loss)  # for partial_fit

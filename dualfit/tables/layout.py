@@ -191,7 +191,8 @@ def _check_header_length(sheet: Sheet, start: int, names: list[str]) -> None:
     """Refuse a header that stops short of the data, as its names may sit over the wrong columns."""
     count = max(n for n, name in enumerate(names, 1) if name)
     for n in range(count, sheet.width):
-        lacks = f"bool_and(c{n} IS NULL) FILTER (rowid < $1), bool_and(trim(coalesce(c{n}, '')) != '') FILTER (rowid >= $1)"
+        lacks = f"bool_and(c{n} IS NULL) FILTER (rowid < $1), "
+        lacks += f"bool_and(trim(coalesce(c{n}, '')) != '') FILTER (rowid >= $1)"
         if all(sheet.ask(f"SELECT {lacks} FROM cells WHERE rowid < $1 + 100", start)[0]):
             raise DataError(
                 f"The header, {_quote(names)}, has fewer cells than the rows below it. Name every "

@@ -15,6 +15,8 @@ class LeastSquares:
     It keeps a triangular summary of its rows, from which a later fit can carry on.
     """
 
+    summary: Array
+
     def __init__(
         self, x: Array, y: Array, weights: Array, earlier: "LeastSquares | None" = None
     ) -> None:

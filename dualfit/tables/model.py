@@ -120,13 +120,17 @@ class TableModel:
             [Column(name, n, "number", math.nan) for n, name in enumerate(names)], count
         )
         targets = network.target_columns or ()
-        targets = targets if len(targets) == outputs else [str(n) for n in range(outputs)]
+        targets = targets if len(targets) == outputs else tuple(map(str, range(outputs)))
         return cls(network, plan, list(targets), None, list(range(count)), [], count)
 
     @classmethod
     def from_json(cls, data: dict[str, Any], network: Sequential) -> Self:
         """Rebuild from a file's metadata, raising ValueError if its parts do not fit together."""
-        model = cls(**data | {"network": network, "plan": ColumnPlan.from_json(data["plan"])})
+        model = cls(
+            network,
+            ColumnPlan.from_json(data["plan"]),
+            **{k: v for k, v in data.items() if k != "plan"},
+        )
         named = model.targets if model.classes is None else model.classes
         places = [*model.positions, *model.target_positions]
         sound = (

@@ -85,7 +85,8 @@ def _predict(model: TableModel, sheet: Sheet, values: list[str]) -> list[str]:
 
 def _safe(cell: str) -> str:
     """Return SQL for a cell as `spreadsheet_text` would write it."""
-    runs = f"regexp_matches({cell}, {quoted(FORMULA)}) AND NOT regexp_full_match({cell}, {quoted(NUMBER)})"
+    runs = f"regexp_matches({cell}, {quoted(FORMULA)})"
+    runs += f" AND NOT regexp_full_match({cell}, {quoted(NUMBER)})"
     return f"CASE WHEN {runs} THEN '''' || {cell} ELSE nullif({cell}, '') END"
 
 
@@ -95,10 +96,10 @@ def _deliver(header: str, body: Path, output: Path | None) -> None:
             out.write(header.encode())
             shutil.copyfileobj(rows, out)
         return
-    with body.open(encoding="utf-8", newline="") as text:
-        if sys.stdout.isatty():
-            for line in itertools.chain([header], text):
+    if sys.stdout.isatty():
+        with body.open(encoding="utf-8") as lines:
+            for line in itertools.chain([header], lines):
                 print(printable(line.rstrip("\n")))
-        else:
-            sys.stdout.buffer.write(header.encode())
-            shutil.copyfileobj(text.buffer, sys.stdout.buffer)
+        return
+    with body.open("rb") as rows:
+        sys.stdout.buffer.writelines(itertools.chain([header.encode()], rows))

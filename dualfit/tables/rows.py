@@ -34,7 +34,7 @@ def merge(features: dict[int, Any], y: Array, weights: Array) -> tuple[Array, Ar
 
 
 def deal(groups: Array, y: Array, count: int, random: np.random.Generator) -> Array:
-    """Give each row one of `count` folds: a group stays together, and each fold spans the targets."""
+    """Give each row one of `count` folds. Groups stay whole, and each fold spans the targets."""
     _, first, places = np.unique(groups, return_index=True, return_inverse=True)
     order = np.lexsort((random.random(len(first)), y[first]))
     hands = random.permuted(np.tile(np.arange(count), (-(-len(first) // count), 1)), axis=1)

@@ -41,9 +41,16 @@ class Study:
         table, plan = self.table, self.estimator.plan_
         for column in plan.columns:
             column.date_format = table.readings[column.name].date_format
-        places = [[table.names.index(n) for n in part] for part in (table.features, table.targets)]
-        network, targets = self.estimator.model_, list(table.targets)
-        return TableModel(network, plan, targets, self.classes, *places, len(table.names))
+        inputs, targets = list(table.features), list(table.targets)
+        return TableModel(
+            self.estimator.model_,
+            plan,
+            targets,
+            self.classes,
+            positions=[table.names.index(name) for name in inputs],
+            target_positions=[table.names.index(name) for name in targets],
+            width=len(table.names),
+        )
 
 
 def study(table: Table, task: str | None, linear: bool, refit: bool, **settings: Any) -> Study:

@@ -55,9 +55,7 @@ def as_numbers(name: str, column: pd.Series, strict: bool = True) -> Array:
             found = f"Column {name!r} holds numbers, but also {str(words.iloc[0])[:40]!r}"
             if strict:
                 raise DataError(f"{found}. Make that a number, or a missing value.")
-            warn(
-                f"{found}, which is taken as missing. If it holds categories, use astype('category')."
-            )
+            warn(f"{found}, which is taken as missing. For categories, use astype('category').")
         column = parsed
     values: Array = column.to_numpy(np.float64, na_value=np.nan)
     for row in np.flatnonzero(np.abs(values) > 1e150)[:1]:

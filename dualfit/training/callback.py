@@ -47,7 +47,9 @@ class Callback:
 
 def check_callbacks(callbacks: Any) -> list[Callback]:
     """Return callbacks as a list, refusing hooks that would never be called."""
-    listed = [callbacks] if isinstance(callbacks, Callback) else callbacks or []
+    if isinstance(callbacks, Callback | None):
+        callbacks = [callbacks] if callbacks else []
+    listed = callbacks
     if not isinstance(listed, list | tuple) or not all(isinstance(c, Callback) for c in listed):
         raise refuse("callbacks", "a list of objects from dualfit.callbacks", callbacks)
     for callback in listed:

@@ -85,8 +85,9 @@ def checked_cast(source: Source, start: int, window: Array, scaling: Scaling, dt
         source.check_finite(start, window)
         row, column = np.argwhere(~np.isfinite(values))[0]
         raise DataError(
-            f"{source.label} holds {window[row, column]:.3g} at {source.where(start + row, column)}, "
-            f"which overflows {dtype}. Rescale the column, or use dtype='float64'."
+            f"{source.label} holds {window[row, column]:.3g} at "
+            f"{source.where(start + row, column)}, which overflows {dtype}. Rescale the column, "
+            "or use dtype='float64'."
         )
     return values
 

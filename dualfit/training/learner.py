@@ -68,7 +68,7 @@ class Learner:
         self._forget()
         if not isinstance(layers, Iterable | None) or isinstance(layers, str):
             raise checks.refuse("layers", "a list of layers, such as [Dense(1)]", layers)
-        self._extend(layers or ())
+        self._extend(() if layers is None else layers)
 
     def _place(self, backend: Backend | None, device: str) -> None:
         self._backend, self._device = choose_backend(backend), check_device(device)
@@ -324,7 +324,9 @@ def _check_fit(network: Network) -> None:
 
 def _signature(layers: Iterable[Layer]) -> list[object]:
     """List the objects that the layout depends on, and in the last quarter, the weights."""
-    layout = [part for layer in layers for part in (layer, layer.trainable, layer._statistics)]
+    layout: list[object] = [
+        part for layer in layers for part in (layer, layer.trainable, layer._statistics)
+    ]
     return layout + [layer._values for layer in layers]
 
 

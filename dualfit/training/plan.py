@@ -79,18 +79,22 @@ def stack(
         taken = [plan.part.examples.take(steps.rows.ravel()) for plan, steps in pairs]
         data = taken[0]
         if len(taken) > 1:
-            data = Data(np.concatenate([d.x for d in taken]), np.concatenate([d.y for d in taken]))  # type: ignore[arg-type]
+            x, y = (np.concatenate([getattr(own, side) for own in taken]) for side in "xy")
+            data = Data(x, y)
         rows = np.arange(len(data.x)).reshape(len(members), *members[0].rows.shape)
         members = [steps._replace(rows=own) for steps, own in zip(members, rows, strict=True)]
-    dtypes = ("int32", examples.dtype, examples.dtype, examples.dtype, "int32")
-    arrays = []
-    for parts, dtype in zip(zip(*members, strict=True), dtypes, strict=True):
-        joined = np.empty((len(parts[0]), len(parts), *parts[0].shape[1:]), dtype)
-        with np.errstate(over="ignore"):  # an absurd rate is reported as the divergence it causes
-            for member, part in enumerate(parts):
-                joined[:, member] = part
-        arrays.append(joined)
-    return data, Block(*arrays, marks, keep_outputs, planned)  # type: ignore[call-arg, arg-type]
+
+    def joined(field: str, dtype: str) -> Array:
+        first = getattr(members[0], field)
+        result = np.empty((len(first), len(members), *first.shape[1:]), dtype)
+        for member, steps in enumerate(members):
+            result[:, member] = getattr(steps, field)
+        return result
+
+    with np.errstate(over="ignore"):  # an absurd rate is reported as the divergence it causes
+        shares, sizes, rates = (joined(f, examples.dtype) for f in ("shares", "sizes", "rates"))
+    rows, offsets = joined("rows", "int32"), joined("offsets", "int32")
+    return data, Block(rows, shares, sizes, rates, offsets, marks, keep_outputs, planned)
 
 
 def block_steps(recipe: Recipe, members: int, batch: int, gpu: bool, windowed: bool) -> int:

@@ -79,7 +79,7 @@ class Preparation:
         targets.warn_if_unreachable(examples.low, examples.high, recipe)
 
         chosen = whole.rows if rows is None else _check_rows("rows", rows, len(whole))
-        held = None
+        held: range | Array | None = None
         if validation_rows is not None:
             if validation or options.validation_split:
                 raise SettingError("validation_rows replaces validation_data and validation_split.")
@@ -131,7 +131,8 @@ def _warn_of_unseen_classes(training: Part, validation: Part) -> None:
         return found
 
     if unseen := sorted(classes(validation) - classes(training)):
+        named = ", ".join(map(str, unseen[:10]))
         warn(
-            f"validation_split holds out the last rows, and class {', '.join(map(str, unseen[:10]))} "
-            "is only among them, so it is never trained on. Shuffle the rows before fit."
+            f"validation_split holds out the last rows, and class {named} is only among them, so "
+            "it is never trained on. Shuffle the rows before fit."
         )

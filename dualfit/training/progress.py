@@ -1,5 +1,6 @@
 """Showing progress: a one-line bar, or a line for each epoch."""
 
+import numbers
 import shutil
 import sys
 import time
@@ -17,7 +18,7 @@ BAR_WIDTH = 24
 
 def check_verbose(value: Any) -> Verbose:
     """Check a `verbose` argument."""
-    if not (value == "auto" if isinstance(value, str) else value in (0, 1, 2)):
+    if not isinstance(value, str | numbers.Integral) or value not in ("auto", 0, 1, 2):
         raise refuse("verbose", "'auto', 0 (silent), 1 (a bar) or 2 (a line an epoch)", value)
     return value if isinstance(value, str) else int(value)
 

@@ -189,7 +189,8 @@ def test_an_output_that_cannot_reach_the_targets(activation, on):
 def test_the_same_seed(backend, device, capsys):
     code = f"""if True:
         from dualfit import Dense, Sequential
-        model = Sequential([Dense(4, "tanh"), Dense(1)], seed=7, backend={backend!r}, device={device!r})
+        layers = [Dense(4, "tanh"), Dense(1)]
+        model = Sequential(layers, seed=7, backend={backend!r}, device={device!r})
         model.compile("adam", "mse")
         model.fit(range(9), range(9), batch_size=2, epochs=5)
         print([weight.tobytes() for weight in model.get_weights()])

@@ -64,9 +64,8 @@ def examine(port):
 
 
 def both(ours, theirs):
-    return f"keras_model.compile(keras.optimizers.{ours}, 'mse'); optimizer = torch.optim.{theirs}".replace(
-        "(P", "(module.parameters()"
-    )
+    theirs = theirs.replace("(P", "(module.parameters()")
+    return f"keras_model.compile(keras.optimizers.{ours}, 'mse'); optimizer = torch.optim.{theirs}"
 
 
 FAULTS = {  # what to do to a faithful port, and what must then be found

@@ -110,7 +110,7 @@ def test_names_stay_text_in_generated_code():
 @pytest.mark.needs("onnx", "onnxruntime")
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 1e-12)])
 @pytest.mark.parametrize(
-    "name", list(CASES)[: list(CASES).index("nested") + 1] + ["binary", "sparse"]
+    "name", [*list(CASES)[: list(CASES).index("nested") + 1], "binary", "sparse"]
 )
 def test_onnx_passes_the_checker_and_agrees_at_any_batch_size(name, dtype, tolerance):
     import onnx

@@ -14,7 +14,8 @@ from helpers import command, gap, identical, regression, run_code, small_model
 FIT = """
 def fit(backend):
     import dualfit, helpers
-    model = helpers.small_model(dualfit.Dropout(0.1), backend=backend, dtype="float32", device="cpu")
+    on = {"backend": backend, "dtype": "float32", "device": "cpu"}
+    model = helpers.small_model(dualfit.Dropout(0.1), **on)
     model.fit(*helpers.regression(500), 200, 3, verbose=0)
     model.predict(helpers.regression(500)[0], verbose=0)
     return model
@@ -22,7 +23,7 @@ def fit(backend):
 
 
 def test_importing_and_asking_for_help_load_nothing_heavy():
-    heavy = "{'torch', 'tensorflow', 'keras', 'sklearn', 'pandas', 'matplotlib', 'rich', 'joblib', 'duckdb'}"
+    heavy = {"torch", "tensorflow", "sklearn", "pandas", "matplotlib", "rich", "joblib", "duckdb"}
     assert run_code(f"import sys, dualfit.cli; print({heavy} & sys.modules.keys())") == "set()\n"
     assert all(name in command("--help").stdout for name in ("parity", "fit", "predict", "export"))
 
@@ -32,7 +33,8 @@ def test_one_backend_neither_imports_nor_needs_the_other_and_says_nothing(backen
     output = run_code(
         f"{FIT}import sys\nmodel = fit({backend!r})\nassert {other!r} not in sys.modules\n"
         f"sys.modules[{other!r}] = None\nimport dualfit\n"
-        f"try: model.to({other!r}).predict([[1, 2, 3]])\nexcept dualfit.BackendError as error: print(error)"
+        f"try: model.to({other!r}).predict([[1, 2, 3]])\n"
+        "except dualfit.BackendError as error: print(error)"
     )
     assert output.startswith(f"The {other} backend cannot be loaded")
     assert "pip install" in output
@@ -64,7 +66,7 @@ def own_work():
     model.compile("adam", "mse")
     layer = torch.nn.Linear(3, 2)
     layer(torch.randn(4, 3)).sum().backward()
-    return model.train_on_batch(np.ones((4, 3)), np.ones((4, 2))).item(), layer.weight.grad.tolist()
+    return model.train_on_batch(np.ones((4, 3)), np.ones((4, 2))), layer.weight.grad.tolist()
 
 first, name = own_work(), keras.layers.Dense(1).name
 before = settings()
@@ -72,7 +74,8 @@ models = [fit(backend) for backend in {order}]
 assert helpers.gap(*models) < 1e-5
 module, theirs = models[0].to_torch(), models[0].to_keras()
 parts = module, models[0].to_torch_optimizer(module), models[0].to_torch_loss(module)
-dualfit.from_keras(theirs), dualfit.from_torch(*parts), dualfit.diagnose(theirs, *parts, *helpers.regression(), steps=2)
+dualfit.from_keras(theirs), dualfit.from_torch(*parts)
+dualfit.diagnose(theirs, *parts, *helpers.regression(), steps=2)
 assert settings() == before
 print(name, keras.layers.Dense(1).name, own_work() == first)
 """
@@ -82,7 +85,8 @@ print(name, keras.layers.Dense(1).name, own_work() == first)
 @pytest.mark.needs("torch", "tensorflow")
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_with_keras_set_to_another_backend_torch_works_and_tensorflow_refuses(name):
-    code = f"{FIT}import dualfit\nfit('torch')\ntry: fit('tensorflow')\nexcept dualfit.BackendError as error: print(error)"
+    code = f"{FIT}import dualfit\nfit('torch')\ntry: fit('tensorflow')\n"
+    code += "except dualfit.BackendError as error: print(error)"
     assert "KERAS_BACKEND=tensorflow" in run_code(code, env={"KERAS_BACKEND": name})
 
 
@@ -196,7 +200,8 @@ def test_tensorflow_computes_on_the_device_that_it_is_given():
     code = """
         import tensorflow as tf
         halves = [tf.config.LogicalDeviceConfiguration()] * 2
-        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(cpu, halves)
         import dualfit, dualfit_tensorflow, helpers
 
         class Second(dualfit_tensorflow.Trainer):

@@ -32,7 +32,7 @@ def tanh(layers):
 
 @dataclass
 class Case:
-    layers: Callable = hidden(tanh)
+    layers: Callable = lambda k: hidden(tanh)(k)
     optimizer: Callable = lambda k: k.optimizers.Adam(RATE, **BETAS)
     loss: Callable = lambda k: "mse"
     metrics: Callable = lambda k: []

@@ -37,10 +37,9 @@ def houses():
     lines = ["id,Floor Area,city,sold,price,sells"]
     for n in range(120):
         area, bern = round(random.uniform(30, 200), 1), n % 3 == 0
-        price = 3 * area + 50 * bern + 10
-        lines.append(
-            f"h{n},{area},{'Bern' if bern else 'Lyon'},{1 + n % 28}/{1 + n % 12}/2024,{price:.1f},{'Yes' if area < 99 else 'no'}"
-        )
+        price, sold = 3 * area + 50 * bern + 10, f"{1 + n % 28}/{1 + n % 12}/2024"
+        city, sells = "Bern" if bern else "Lyon", "Yes" if area < 99 else "no"
+        lines.append(f"h{n},{area},{city},{sold},{price:.1f},{sells}")
     Path("houses.csv").write_text("\n".join([*lines, "h,50,Bern,1/1/2024,NA,"]))
     return "houses.csv"
 

@@ -120,7 +120,7 @@ def test_a_workbook_and_a_parquet_file():
 def test_a_late_decimal_and_a_late_extra_cell_are_seen():
     rows = "".join(f"{n % 7},{n}\n" for n in range(50_000))
     assert read(f"x,price\n{rows}1.7,5\n").features["x"].iloc[-1] == 1.7
-    with pytest.raises(DualfitError, match="Line: 50002.*of one length"):
+    with pytest.raises(DualfitError, match=r"Line: 50002.*of one length"):
         read(f"x,price\n{rows}1,7,5\n")
 
 

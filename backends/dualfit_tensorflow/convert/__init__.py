@@ -2,8 +2,8 @@
 
 from dualfit_tensorflow.convert.build import build
 from dualfit_tensorflow.convert.describe import describe
-from dualfit_tensorflow.convert.files import read, read_weights
-from dualfit_tensorflow.convert.script import write_script, write_weights
+from dualfit_tensorflow.convert.files import read, read_weights, write_weights
+from dualfit_tensorflow.convert.script import write_script
 from dualfit_tensorflow.convert.trace import trace
 
 __all__ = [

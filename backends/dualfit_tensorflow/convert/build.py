@@ -113,7 +113,8 @@ def compile_call(blueprint: Blueprint) -> Call | None:
     loss, optimizer = blueprint.loss, blueprint.optimizer
     if loss is None or optimizer is None:
         return None
-    settings, extra = loss.given(), {}
+    settings = loss.given()
+    extra: dict[str, Any] = {}
     if blueprint.dtype == "float64":
         settings["dtype"] = "float64"
     if isinstance(loss, losses.SparseCategoricalCrossentropy):
@@ -206,12 +207,14 @@ def differences(blueprint: Blueprint) -> list[str]:
                 f"In Keras, layer {layer.name!r} will track the biased variance: (n - 1) / n of "
                 "torch's for batches of n. Training is the same; later predictions differ a little."
             )
-    if isinstance(blueprint.loss, losses.SparseCategoricalCrossentropy):
-        if smoothing := blueprint.loss.label_smoothing:
-            notes.append(
-                f"Keras's sparse loss has no label_smoothing, so {smoothing:g} becomes 0. To keep "
-                "it, compile with CategoricalCrossentropy and use one-hot targets."
-            )
+    loss = blueprint.loss
+    if isinstance(loss, losses.SparseCategoricalCrossentropy) and (
+        smoothing := loss.label_smoothing
+    ):
+        notes.append(
+            f"Keras's sparse loss has no label_smoothing, so {smoothing:g} becomes 0. To keep "
+            "it, compile with CategoricalCrossentropy and use one-hot targets."
+        )
     if optimizer is None or optimizer.convention == "keras":
         return notes
     if isinstance(optimizer, Adam):
@@ -219,12 +222,12 @@ def differences(blueprint: Blueprint) -> list[str]:
         if ratio > 1 + 1e-12:
             notes.append(
                 f"Keras adds Adam's epsilon ({optimizer.epsilon:g}) before the bias correction and "
-                f"torch after, so it will act {ratio:.3g} times larger at the next step, falling to 1."
+                f"torch after, so it will act {ratio:.3g} times larger now, and later alike."
             )
     elif isinstance(optimizer, RMSprop) and optimizer.epsilon:
         notes.append(
-            f"Keras adds RMSprop's epsilon ({optimizer.epsilon:g}) under the root and torch outside "
-            f"it, so gradients below {math.sqrt(optimizer.epsilon):.1g} will take smaller steps."
+            f"Keras adds RMSprop's epsilon ({optimizer.epsilon:g}) under the root and torch "
+            f"outside it, so gradients below {math.sqrt(optimizer.epsilon):.1g} take smaller steps."
         )
     if getattr(optimizer, "momentum", 0) and callable(optimizer.learning_rate):
         notes.append(

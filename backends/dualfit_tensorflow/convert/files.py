@@ -1,6 +1,8 @@
-"""Reading Keras's own files, through Keras."""
+"""Reading and writing Keras's own files, through Keras."""
 
 import contextlib
+import tempfile
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,8 +10,9 @@ from typing import Any
 import keras
 
 from dualfit.errors import FileError
+from dualfit.spec.blueprint import Blueprint
 from dualfit.spec.checks import Array
-from dualfit_tensorflow.convert.build import leaving_random_alone
+from dualfit_tensorflow.convert.build import build, leaving_random_alone, with_weights
 
 
 def read(path: Path) -> Any:
@@ -22,12 +25,25 @@ def read(path: Path) -> Any:
         return keras.saving.load_model(local, safe_mode=True)
 
 
-def read_weights(model: Any, path: Path) -> list[Array]:
-    """Return a file's weights, as they fit a Keras model."""
+def read_weights(blueprint: Blueprint, path: Path) -> list[Array]:
+    """Return a file's weights, as they fit a blueprint's layers."""
+    model = with_weights(blueprint)
     with _reading(path) as local:
         model.load_weights(local)
     weights: list[Array] = model.get_weights()
     return weights
+
+
+def write_weights(blueprint: Blueprint, path: Path) -> None:
+    """Write a .weights.h5 file, with the optimizer's state.
+
+    It is taken out of a .keras file, for which Keras makes it in memory: writing straight to a
+    full disk, HDF5 crashes the process.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        build(blueprint).save(whole := Path(folder, "model.keras"))
+        with zipfile.ZipFile(whole) as archive:
+            path.write_bytes(archive.read("model.weights.h5"))
 
 
 @contextlib.contextmanager

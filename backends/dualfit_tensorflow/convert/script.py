@@ -1,11 +1,10 @@
 """Writing a model as a Keras script that needs no dualfit."""
 
-from pathlib import Path
 from typing import Any
 
 from dualfit.spec.blueprint import Blueprint
 from dualfit.spec.code import script, source
-from dualfit_tensorflow.convert.build import build, compile_call, model_call
+from dualfit_tensorflow.convert.build import compile_call, model_call
 
 _DOCSTRING = """A dense network for Keras, with its weights in the file beside this one.
 
@@ -43,8 +42,3 @@ def write_script(blueprint: Blueprint, constants: dict[str, Any]) -> str:
             optimizer = "    model.optimizer.build(model.trainable_variables)\n"
     body = _BODY.format(model="\n".join(lines), optimizer=optimizer)
     return script(docstring, _IMPORTS, (), constants, body)
-
-
-def write_weights(blueprint: Blueprint, path: Path) -> None:
-    """Write the weights and the optimizer's state."""
-    build(blueprint).save_weights(path)

@@ -35,8 +35,8 @@ def _flatten(start_dim: int = 0, end_dim: int = -1) -> nn.Module:
 
 
 def _view(*sizes: Any, shape: Any = None) -> nn.Module:
-    sizes = shape or (sizes[0] if isinstance(sizes[0], list | tuple) else sizes)
-    return Reshape(*(None if isinstance(size, fx.Node) else size for size in sizes))
+    given = shape or (sizes[0] if isinstance(sizes[0], list | tuple) else sizes)
+    return Reshape(*(None if isinstance(size, fx.Node) else size for size in given))
 
 
 def _dropout(p: float = 0.5, training: bool = True, inplace: bool = False) -> nn.Module:
@@ -90,6 +90,7 @@ def chain(module: Any) -> list[Link]:
                 raise unconvertible(
                     repr(used.name), "it also drops in eval; pass training=self.training"
                 )
+            assert isinstance(taught.module, nn.Dropout)
             taught.module.p *= taught.module.training
             taught.module.train(module.training)
     return training

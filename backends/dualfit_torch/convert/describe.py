@@ -165,7 +165,9 @@ def _input_shape(links: list[Link], given: Any) -> tuple[int, ...]:
             math.prod(shape) if shape else getattr(m, "in_features", getattr(m, "num_features", 0))
         )
         if width:
-            found = checks.shape("input_shape", given or tuple(shape) or (width,))
+            found = checks.shape(
+                "input_shape", (tuple(shape) or (width,)) if given is None else given
+            )
             if math.prod(found) != width:
                 raise SettingError(
                     f"input_shape is {found}, but the module takes {width} values a row."

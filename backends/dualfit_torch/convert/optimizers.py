@@ -97,7 +97,7 @@ def optimizer_calls(blueprint: Blueprint, module: Any) -> tuple[Call, list[Call 
         settings["weight_decay"] = o.weight_decay
     elif o.weight_decay:
         hook("shrink_weights", decay=o.weight_decay)
-    if keras and getattr(o, "momentum", 0):
+    if keras and isinstance(o, SGD | RMSprop) and o.momentum:
         hook("keras_momentum")
 
     weights: Any = [Call("model.get_parameter", path) for _, path in trained]
@@ -124,7 +124,7 @@ def _slot(optimizer: Optimizer, slot: str, group: dict[str, Any]) -> tuple[str, 
 
 def trained_weights(module: nn.Module, optimizer: Any) -> set[Tensor]:
     """Return the weights that a step would move."""
-    weights = {weight for weight in module.parameters() if weight.requires_grad}
+    weights: set[Tensor] = {weight for weight in module.parameters() if weight.requires_grad}
     if optimizer is None:
         return weights
     if not isinstance(optimizer, torch.optim.Optimizer):
@@ -144,7 +144,7 @@ def describe_optimizer(blueprint: Blueprint, optimizer: Any, links: list[Link]) 
     described = _settings(optimizer, group, ours)
     if "initial_lr" in group:
         blueprint.notes.append(
-            f"The optimizer's scheduler is out of sight, so the rate is fixed at {float(group['lr']):g}."
+            f"A scheduler cannot be seen, so the rate is fixed at {float(group['lr']):g}."
         )
     blueprint.optimizer, blueprint.step = described, group.get("steps", 0)
     blueprint.slots = np.zeros((len(described.slots), blueprint.network.size))
