@@ -19,6 +19,7 @@ TABLES = {
 
 
 def main() -> None:
+    sys.stdout.reconfigure(line_buffering=True)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     homes = {name: module for module, names in TABLES.items() for name in names}
     if unknown := set(sys.argv[1:]) - homes.keys():

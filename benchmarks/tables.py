@@ -144,10 +144,17 @@ def accuracy() -> None:
         )
 
 
+REPORT_PEAK = """
+import atexit
+atexit.register(lambda: print(*(line for line in open("/proc/self/status") if "VmHWM" in line)))
+"""
 PEER_FIT = """
 import pickle, sys, pandas as pd
 from sklearn.model_selection import train_test_split
-from tables import scaled_mlp
+from sklearn import compose, neural_network, pipeline, preprocessing
+def scaled_mlp():
+    scaler, mlp = preprocessing.StandardScaler(), neural_network.MLPRegressor(random_state=0)
+    return pipeline.make_pipeline(scaler, compose.TransformedTargetRegressor(mlp, transformer=scaler))
 x = pd.read_csv("table.csv"); y = x.pop("y")
 a, b, c, d = train_test_split(x, y, test_size=0.2)
 print(scaled_mlp().fit(a, c).score(b, d))
@@ -167,30 +174,25 @@ def commands() -> None:
     )
     peaks = {}
 
-    def run(folder: str, *arguments: str) -> None:
-        environment = os.environ | {
-            "PYTHONPATH": str(Path(__file__).parent),
-            "PYTHONWARNINGS": "ignore",
-        }
-        child = subprocess.Popen(
-            [sys.executable, *arguments], cwd=folder, env=environment, stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            raise SystemExit(f"{arguments} failed")
-        peaks[arguments] = usage.ru_maxrss / 1024
+    def run(folder: str, code: str) -> None:
+        arguments = [sys.executable, "-c", REPORT_PEAK + code]
+        result = subprocess.run(arguments, cwd=folder, capture_output=True, check=True)
+        peaks[code] = int(result.stdout.split()[-2]) / 1024
+
+    def ours(line: str) -> str:
+        return f"import sys, dualfit.cli; sys.argv[1:] = {line.split()}; dualfit.cli.main()"
 
     for rows in (1000, 10**6):
         x, y = datasets.make_friedman1(rows, 20, noise=0.5, random_state=0)
         with tempfile.TemporaryDirectory() as folder:
             table = pd.DataFrame(x).add_prefix("x").assign(y=y)
             table.round(4).to_csv(Path(folder, "table.csv"), index=False)
-            for job, theirs, ours in (
+            for job, theirs, line in (
                 ("fit", PEER_FIT, "fit table.csv --target y -o model"),
                 ("predict", PEER_PREDICT, "predict model table.csv -o ours.csv"),
             ):
-                both = [("-c", theirs), ("-m", "dualfit", *ours.split())]
-                times = race({each: lambda each=each: run(folder, *each) for each in both}, 3)
+                both = [theirs, ours(line)]
+                times = race({each: lambda each=each: run(folder, each) for each in both}, 3)
                 row(
                     [
                         f"{job}, {rows:,} rows",
@@ -198,5 +200,5 @@ def commands() -> None:
                     ]
                 )
     with tempfile.TemporaryDirectory() as folder:
-        (seconds,) = race({"help": lambda: run(folder, "-m", "dualfit", "--help")}).values()
+        (seconds,) = race({"help": lambda: run(folder, ours("--help"))}).values()
     row(["--help", "-", figure(seconds)])

@@ -18,6 +18,7 @@ from dualfit.spec.network import MAX_LAYERS
 from dualfit.spec.normalization import Normalization
 from dualfit.trainer import Backend
 from dualfit.training import metrics
+from dualfit.training.inputs import known_columns
 from dualfit.training.learner import Learner, State
 
 M = TypeVar("M", bound=Learner)
@@ -84,7 +85,7 @@ def record(model: Learner) -> Checkpoint:
         "metrics": [serialize(metric) for metric in model.metrics],
         "step": state.step,
         "epoch": state.epoch,
-        "columns": serialize(model.columns),
+        "columns": serialize(known_columns(model)),
         "target_columns": serialize(model.target_columns),
     }
     return Checkpoint(metadata, tensors)

@@ -2,11 +2,11 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import threadpoolctl
 import torch
 
 from dualfit_torch.tape import Call, Tape
@@ -76,6 +76,11 @@ def _one_thread() -> contextlib.AbstractContextManager[object]:
 
 @functools.cache
 def _openmp() -> Any:
+    found = "KMP_DUPLICATE_LIB_OK" in os.environ
+    import threadpoolctl
+
+    if not found:  # importing it sets this variable, which is not ours to set
+        os.environ.pop("KMP_DUPLICATE_LIB_OK", None)
     return threadpoolctl.ThreadpoolController().select(user_api="openmp")
 
 

@@ -45,7 +45,7 @@ class LeastSquares:
             slopes = solve @ (q.T @ (left - ones * level))
             answer += np.vstack([level - means[:inputs] @ slopes, slopes])
         self.intercept, self.slopes = answer[0].astype(float), answer[1:].astype(float)
-        self.summary = np.linalg.qr(table, "r")
+        self.summary = np.asarray(np.linalg.qr(table, "r"))
         self.collinear = np.flatnonzero(varies & (np.abs(directions[rank:]) > 1e-6).any(0))
 
 

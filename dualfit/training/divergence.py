@@ -61,7 +61,7 @@ class Watch:
         recent, sgd = self._recent, isinstance(self.model.optimizer, SGD)
         rising = len(recent) > 2 and bool((recent[1:] > recent[:-1]).all())
         # No step loss shows the last update, which in a short fit may be all there is to see.
-        short = 0 < len(recent) < RECENT
+        short = 0 < len(recent) < RECENT and _moved_far(self.start.values[0], state.values[0])
         if not (short or (sgd and len(recent) and (rising or recent.mean() > 2 * self.first))):
             return
         loss = self._whole(state.values[:1])
@@ -148,6 +148,11 @@ class Watch:
         else:  # no batch curves more than its longest row, and momentum compounds the noise
             curvature, margin = np.square(x).sum(1).max(), 1 - mu
         return float(margin * layer.units / curvature) if margin and curvature else None
+
+
+def _moved_far(start: Array, end: Array) -> bool:
+    """Whether any weight has moved by a tenth of a typical one's size."""
+    return bool(np.abs(end - start).max() > 0.1 * np.abs(start).mean())
 
 
 def _round_down(value: float) -> str:

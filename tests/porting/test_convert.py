@@ -342,7 +342,7 @@ def test_what_keras_cannot_match_is_said_with_its_size():
 def test_keras_names_get_real_keras_files():
     import keras
 
-    model, x, y = trained("normalization", "float32")
+    model, x, _ = trained("normalization", "float32")
     state = random.getstate()
     model.save("model.keras")
     model.save_weights("model.weights.h5")

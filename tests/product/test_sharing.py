@@ -66,7 +66,8 @@ def own_work():
     model.compile("adam", "mse")
     layer = torch.nn.Linear(3, 2)
     layer(torch.randn(4, 3)).sum().backward()
-    return model.train_on_batch(np.ones((4, 3)), np.ones((4, 2))), layer.weight.grad.tolist()
+    torch.optim.Adam(layer.parameters()).step()
+    return model.train_on_batch(np.ones((4, 3)), np.ones((4, 2))), layer.weight.tolist()
 
 first, name = own_work(), keras.layers.Dense(1).name
 before = settings()
