@@ -154,7 +154,8 @@ from sklearn.model_selection import train_test_split
 from sklearn import compose, neural_network, pipeline, preprocessing
 def scaled_mlp():
     scaler, mlp = preprocessing.StandardScaler(), neural_network.MLPRegressor(random_state=0)
-    return pipeline.make_pipeline(scaler, compose.TransformedTargetRegressor(mlp, transformer=scaler))
+    scaled = compose.TransformedTargetRegressor(mlp, transformer=scaler)
+    return pipeline.make_pipeline(scaler, scaled)
 x = pd.read_csv("table.csv"); y = x.pop("y")
 a, b, c, d = train_test_split(x, y, test_size=0.2)
 print(scaled_mlp().fit(a, c).score(b, d))

@@ -149,6 +149,17 @@ class Sequential(Learner):
             raise SettingError("A direct call only predicts; to train, use fit or train_on_batch.")
         return inference.predict(self, x, 0)
 
+    def predict_on_batch(self, x: Any) -> Array:
+        """Predict."""
+        return self(x)
+
+    @strict
+    def test_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        """Evaluate, on all the rows as one batch."""
+        return self.evaluate(x, y, 2**62, 0, sample_weight, return_dict=return_dict)
+
     @property
     def metrics_names(self) -> list[str]:
         """The names of what `evaluate` returns, in order."""
@@ -184,6 +195,14 @@ class Sequential(Learner):
     def weights(self) -> list[Array]:
         """Copies of all the weights."""
         return self.get_weights()
+
+    @property
+    def trainable_weights(self) -> list[Array]:
+        """Copies of the weights that training changes by their gradient."""
+        flat = self.state.values[0]
+        return [
+            flat[p.span].reshape(p.shape).copy() for p in self.network.parameters if p.trainable
+        ]
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         """Replace all the weights. The optimizer keeps its state."""

@@ -7,7 +7,7 @@ from dualfit.errors import require
 from dualfit.files import PathLike, check_path
 from dualfit.model import Sequential
 from dualfit.porting.convert import from_keras
-from dualfit.spec.checks import refuse, strict
+from dualfit.spec.checks import flag, refuse, strict
 from dualfit.trainer import Backend, choose_backend
 
 __all__ = ["Sequential", "load", "load_model", "save_model"]
@@ -34,9 +34,12 @@ def load(path: PathLike, backend: Backend | None = None) -> Any:
 
 
 @strict
-def load_model(filepath: PathLike, *, backend: Backend | None = None) -> Any:
-    """Keras's name for `load`."""
-    return load(filepath, backend)
+def load_model(filepath: PathLike, *, compile: bool = True, backend: Backend | None = None) -> Any:
+    """Keras's name for `load`. Without `compile`, the optimizer and the loss are left behind."""
+    keep, model = flag("compile", compile), load(filepath, backend)
+    if not keep and isinstance(model, Sequential):
+        model._set_training(None, None, [])
+    return model
 
 
 @strict

@@ -134,8 +134,8 @@ def restore(kind: type[M], checkpoint: Checkpoint, backend: Backend | None) -> M
     model.state = State(
         values, counter("step", metadata["step"]), counter("epoch", metadata["epoch"])
     )
-    model.columns = _names(metadata["columns"], model.network.inputs)
-    model.target_columns = _names(metadata["target_columns"], None)
+    columns = _names(metadata["columns"], model.network.inputs)
+    model._note_columns(columns, _names(metadata["target_columns"], None))
     return model
 
 

@@ -11,10 +11,10 @@ from dualfit.display import Report
 from dualfit.errors import DataError, SettingError
 from dualfit.gaps import Gaps
 from dualfit.porting import structure, training
-from dualfit.porting.findings import KERAS_LOSS, KINDS, Finding
+from dualfit.porting.findings import KERAS_LOSS, KINDS, REBUILD, Finding
 from dualfit.spec import checks
 from dualfit.spec.arrays import Source
-from dualfit.spec.blueprint import Blueprint
+from dualfit.spec.blueprint import Blueprint, UnconvertibleError
 from dualfit.spec.checks import Array
 from dualfit.spec.losses import Categorical, SparseCategoricalCrossentropy
 from dualfit.spec.normalization import Normalization
@@ -91,7 +91,14 @@ def diagnose(
     if keras.loss is None or keras.optimizer is None:
         raise SettingError("The Keras model is not compiled; compile it as you train it.")
     keras = dataclasses.replace(keras, layers=structure.split(keras), dtype="float64")
-    port = backend_module("torch", "convert").inspect_port(module, optimizer, loss)
+    try:
+        port = backend_module("torch", "convert").inspect_port(module, optimizer, loss)
+    except UnconvertibleError as error:
+        cause = str(error).removeprefix("Cannot convert ").rpartition(" docs/")[0]
+        finding = Finding(
+            "unsupported", f"torch has what the Keras model does not. {cause}", REBUILD
+        )
+        return Diagnosis([finding], None, None, ["Nothing else was compared.", UNSEEN])
     torch = port.blueprint
     features, targets = Source("x", x), Source("y", y)
     examples = Examples(features, targets, _data_recipe(keras, targets), keep=False)
@@ -100,6 +107,8 @@ def diagnose(
     findings += training.compare_optimizers(keras, torch)
     if torch.loss:
         findings += training.compare_losses(keras.loss, torch.loss, keras.network.outputs)
+    if _decay_is_penalty(keras, torch):
+        findings = [f for f in findings if f.kind not in ("regularizer", "weight_decay")]
     lined_up = type(loss).__name__ == "KerasLoss" or isinstance(torch.loss, Categorical | None)
     if not lined_up and keras.network.outputs == 1 and targets.flat != torch.flat_output:
         shapes = ("(rows,)", "(rows, 1)")[:: 1 if targets.flat else -1]
@@ -116,9 +125,7 @@ def diagnose(
         what = f"The loss may differ. Keras has {keras.loss}; as for torch's, {port.obstacle}."
         findings.append(Finding("loss", what, KERAS_LOSS))
     if step and not findings:
-        findings.append(
-            Finding("unexplained", verdict, "module = dualfit.from_keras(keras_model).to_torch()")
-        )
+        findings.append(Finding("unexplained", verdict, REBUILD))
     notes = [verdict, *_caveats(port), UNSEEN]
     return Diagnosis(sorted(findings, key=lambda f: KINDS.index(f.kind)), step, layer, notes)
 
@@ -156,6 +163,7 @@ def _run_both(
     """Return the step and the layer at which copies part, and a sentence that says so."""
     network = keras.network
     gaps, compared = Gaps(network, 0.0, _tolerance(keras, port)), _comparable(keras, port)
+    same_loss = not _decay_is_penalty(keras, port.blueprint)
     names = [layer.name for layer in keras.layers if layer._values]
     ours = backend_module("tensorflow", "convert").trace(
         keras, _batches(examples, steps, keras, False)
@@ -171,7 +179,7 @@ def _run_both(
                     where = f"by {gap:.1e} in the output of layer {name!r}"
                     return 1, name, f"From the same weights, the runs part at step 1, {where}."
             weights = np.stack([a.weights, b.weights]) * compared
-            gaps.add(np.array([[a.loss], [b.loss]]), weights[:, None])
+            gaps.add(np.array([[a.loss], [b.loss]]) * same_loss, weights[:, None])
             if gaps.first_divergence:
                 break
     except (SettingError, DataError) as error:
@@ -179,6 +187,19 @@ def _run_both(
     if gaps.grew:
         return None, None, gaps.verdict()
     return gaps.first_divergence, gaps.layer, f"From the same weights, t{gaps.verdict()[1:]}"
+
+
+def _decay_is_penalty(keras: Blueprint, torch: Blueprint) -> bool:
+    """Whether torch's coupled decay is the gradient of Keras's L2 penalties."""
+    assert keras.optimizer and torch.optimizer
+    decay = torch.optimizer.weight_decay if torch.optimizer.coupled else None
+    trained = [p for p in keras.network.parameters if p.trainable]
+    matched = all(not p.l1 and not structure.differ(2 * p.l2, decay or -1) for p in trained)
+    return (
+        matched
+        and not keras.optimizer.weight_decay
+        and not any(p.l2 for p in torch.network.parameters)
+    )
 
 
 def _tolerance(keras: Blueprint, port: Any) -> float | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 # Stable names, those that spoil a port most first.
 KINDS = (
+    "unsupported",
     "missing_layer",
     "extra_layer",
     "different_layer",
@@ -39,6 +40,7 @@ KINDS = (
 
 # Lines that make torch do exactly what Keras does, where no plain setting can.
 KERAS_OPTIMIZER = "optimizer = dualfit.from_keras(keras_model).to_torch_optimizer(module)"
+REBUILD = "module = dualfit.from_keras(keras_model).to_torch()"
 KERAS_LOSS = "loss = dualfit.from_keras(keras_model).to_torch_loss(module)"
 
 

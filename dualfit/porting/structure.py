@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, Finding
+from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, REBUILD, Finding
 from dualfit.spec.blueprint import Blueprint, holding
 from dualfit.spec.checks import Array, Shape
 from dualfit.spec.code import inline
@@ -78,12 +78,16 @@ def split(blueprint: Blueprint) -> list[Layer]:
 def pieces(blueprint: Blueprint, links: list[Any] | None = None) -> list[Piece]:
     """Return what a network with split layers does, leaving out what changes nothing."""
     found = map(Piece, blueprint.layers, blueprint.network.shapes, links or itertools.repeat(None))
-    return [
+    kept = [
         piece
         for piece in found
         if not isinstance(piece.layer, Flatten | Activation) or piece.function
         if getattr(piece.layer, "rate", 1)
     ]
+    for n in range(len(kept) - 1):  # dropout before a rectifier is the same as after it
+        if isinstance(kept[n].layer, Dropout) and kept[n + 1].function in ("relu", "leaky_relu"):
+            kept[n], kept[n + 1] = kept[n + 1], kept[n]
+    return kept
 
 
 def compare_networks(keras: Blueprint, torch: Blueprint, links: list[Any]) -> Iterator[Finding]:
@@ -164,7 +168,7 @@ def _remove(piece: Piece) -> str:
 
 def _insert(before: Piece | None, piece: Piece) -> str:
     if not piece.code.startswith("nn."):
-        return "module = dualfit.from_keras(keras_model).to_torch()"
+        return REBUILD
     if before is None:
         return f"module = nn.Sequential({piece.code}, module)"
     if not before.link.real:
@@ -220,9 +224,7 @@ def _compare_weights(ours: Piece, theirs: Piece, untrained: bool) -> Iterator[Fi
         a, b = np.concatenate(k.moments(ours.shape)), np.concatenate(t.moments(theirs.shape))
         if not _close(a, b):
             what = f"{where} has other statistics in torch, by up to {np.abs(a - b).max():.2g}."
-            yield Finding(
-                "different_weights", what, "module = dualfit.from_keras(keras_model).to_torch()"
-            )
+            yield Finding("different_weights", what, REBUILD)
     pairs = list(zip(k._values, t._values, strict=True))
     if all(_close(a, b) for a, b in pairs):
         return

@@ -70,6 +70,10 @@ def holding(layer: Layer, weights: Iterable[Array]) -> Layer:
     return layer
 
 
-def unconvertible(what: str, why: str) -> SettingError:
-    """Return the error for a part of a framework's model that has no equivalent."""
-    return SettingError(f"Cannot convert {what}: {why}. docs/porting.md lists what converts.")
+class UnconvertibleError(SettingError):
+    """A part of a framework's model has no equivalent."""
+
+
+def unconvertible(what: str, why: str) -> UnconvertibleError:
+    """Return the error for such a part."""
+    return UnconvertibleError(f"Cannot convert {what}: {why}. docs/porting.md lists what converts.")

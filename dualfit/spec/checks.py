@@ -23,6 +23,8 @@ MAX_WIDTH = 2**20
 # Keras arguments that dualfit has no use for, and what to do instead.
 _INSTEAD = {
     "lr": "Write learning_rate.",
+    "alpha": "Write negative_slope.",
+    "validation_freq": "Leave it out: validating every epoch costs little here.",
     "dtype": "Pass dtype to Sequential: it holds for the whole model.",
     "decay": "Pass a schedule from dualfit.optimizers.schedules as learning_rate.",
     "jit_compile": "Leave it out: dualfit decides when compiling pays.",

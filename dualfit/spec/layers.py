@@ -36,6 +36,8 @@ SOFTMAX_OF_ONE = "Softmax over one unit always gives 1. Use 'sigmoid' for a yes-
 
 
 def _activation(label: str, value: Any) -> str:
+    if isinstance(value, Description):
+        raise SettingError(f"{label} must be a name; add {value!r} as the next layer instead.")
     if callable(value):
         # Keras scripts often pass the framework's function, such as tf.nn.relu.
         home = str(getattr(value, "__module__", "")).partition(".")[0]
@@ -107,6 +109,12 @@ class Layer(Description):
         if name in (None, "linear"):
             return None
         return Function(str(name), {"leaky_relu": 0.2, "elu": 1.0}.get(str(name), 0.0))
+
+    def __call__(self, inputs: Any, *_: Any, **__: Any) -> Array:
+        raise SettingError(
+            f"A {type(self).__name__} cannot be called by itself: dualfit has no functional API. "
+            "List the layers in Sequential([...]) and call that."
+        )
 
     def output_shape(self, shape: Shape) -> Shape:
         """Return the shape of one row of output, given that of one row of input."""

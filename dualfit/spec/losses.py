@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Annotated, Any
 
+from dualfit.errors import SettingError
 from dualfit.spec.checks import Flag, Positive, Proportion, Text, one_of
 from dualfit.spec.description import Description, resolve
 
@@ -23,6 +24,9 @@ class Loss(Description):
     _: dataclasses.KW_ONLY
     reduction: Reduction = "sum_over_batch_size"
     name: Text | None = None
+
+    def __call__(self, *_: Any, **__: Any) -> float:
+        raise SettingError("A loss is only a description here; get its value with model.evaluate.")
 
 
 class MeanSquaredError(Loss):
@@ -67,4 +71,6 @@ _ALIASES = {"mse": "mean_squared_error", "mae": "mean_absolute_error", "bce": "b
 
 def get(value: Any) -> Loss:
     """Return the loss that an object, a name or a config stands for."""
+    if isinstance(value, list | tuple) and len(value) == 1:  # Keras's form for several outputs
+        (value,) = value
     return resolve(Loss, "loss", value, _ALIASES)

@@ -22,7 +22,8 @@ class Normalization(Layer):
     """`(x - mean) / sqrt(variance)`, with statistics that are given or found by `adapt`.
 
     At the front of a model it works in float64 before any cast, so that years and timestamps keep
-    their digits. A constant column is centred but not scaled.
+    their digits. A constant column is centred but not scaled. What `adapt` finds is in
+    `get_weights()`.
     """
 
     axis: Annotated[int | None, _axis] = -1
@@ -42,7 +43,7 @@ class Normalization(Layer):
         """Set the mean and variance to those of some data."""
         if self.mean is not None:
             raise SettingError("This Normalization was given its mean and variance: drop adapt.")
-        source = Source("data", data)
+        source = Source("data", data, self._columns)
         features = 1 if self.axis is None else source.shape[-1]
         if self._statistics and self._statistics[0].size != features:
             raise DataError(
@@ -62,10 +63,17 @@ class Normalization(Layer):
         if not np.isfinite(squares).all():
             raise DataError("data is too large for its variance to be held; rescale it first.")
         shape = () if self.axis is None else (features,)
-        self._columns = source.columns
+        self._columns = source.columns or self._columns
         self._assign(
             [(origin + mean).reshape(shape), (squares / count).reshape(shape), np.array(0)]
         )
+
+    def __call__(self, inputs: Any, *_: Any, **__: Any) -> Array:
+        """Return some rows, scaled."""
+        source = Source("inputs", inputs, self._columns)
+        mean, divisor = self.moments(source.shape)
+        scaled: Array = (source.read(slice(None)) - mean) / divisor
+        return scaled.reshape(-1, *source.shape)
 
     def _assign(self, weights: Sequence[Array]) -> None:
         if (

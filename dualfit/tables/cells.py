@@ -29,6 +29,15 @@ _PLAIN_DATES = (
 )
 
 
+@dataclass(frozen=True)
+class Style:
+    """How a column was written. A model keeps it, to settle what a later file leaves open."""
+
+    decimal: str = ""
+    unit: str = ""
+    date_format: str = ""
+
+
 @dataclass
 class Reading:
     """How to read one column: its kind, and SQL for its values."""
@@ -36,7 +45,7 @@ class Reading:
     kind: str  # "number", "date" or "category"
     sql: str
     note: str | None = None
-    date_format: str | None = None
+    style: Style = Style()
 
 
 @dataclass
@@ -92,11 +101,11 @@ class Reader:
                 return _Survey(
                     f"c{place}", rows, rows, f"c{place}", rows, 0 if sure else rows, rows
                 )
-        present, suffixes, unit = ask(
-            f"SELECT count(t), count(DISTINCT u), min(u) FROM (SELECT t, regexp_extract(t, "
-            f"{quoted(_UNIT)}, 1) AS u FROM (SELECT {text} AS t FROM cells))"
+        present, suffixes, marked, unit = ask(
+            f"SELECT count(t), count(DISTINCT u), count(u), min(u) FROM (SELECT t, nullif("
+            f"regexp_extract(t, {quoted(_UNIT)}, 1), '') AS u FROM (SELECT {text} AS t FROM cells))"
         )[0]
-        unit = unit if suffixes == 1 else ""
+        unit = unit if suffixes == 1 and marked > present / 2 else ""
         bare = f"replace(regexp_replace({text}, '^\\((.*)\\)$', '-\\1'), '\u2212', '-')"
         ending = f"(?:%|{unit})$" if unit else "%$"
         trimmings = quoted(f"[ \u00a0]*(?:{_MONEY}[ \u00a0]*|{ending})")
@@ -109,20 +118,26 @@ class Reader:
         )[0]
         return _Survey(text, present, plain, bare, points, commas, either, unclear, unit)
 
-    def read(self, place: int, kind: str | None = None) -> Reading:
+    def read(self, place: int, kind: str | None = None, earlier: Style | None = None) -> Reading:
         """Return how to read a column: as a given kind, or as what it seems to hold."""
         survey, name = self._surveys[place], self.names[place]
+        earlier = earlier or Style()
+        if earlier.unit and survey.unit not in ("", earlier.unit):
+            raise DataError(
+                f"Column {name!r} is in {survey.unit}, but the model was fitted on {earlier.unit}. "
+                "Convert it."
+            )
         if kind == "category":
             return Reading("category", survey.text)
         if kind == "number" or (survey.either == survey.present and kind is None):
-            return self._numbers(name, survey)
-        if dates := self._dates(name, survey, required=kind == "date"):
+            return self._numbers(name, survey, earlier)
+        if dates := self._dates(name, survey, kind == "date", earlier):
             return dates
         if survey.either < survey.present / 2:
             return Reading("category", survey.text)
         words = f"SELECT count(DISTINCT {survey.text}) FROM cells WHERE {self._stray(survey)}"
         if survey.either >= 0.9 * survey.present or self.sheet.ask(words)[0][0] <= 2:
-            return self._numbers(name, survey)  # which names the first word
+            return self._numbers(name, survey, earlier)  # which names the first word
         note = f"{name!r} mixes {survey.either:,} numbers with words, so it is read as text."
         return Reading("category", survey.text, note)
 
@@ -138,45 +153,71 @@ class Reader:
         count = self.sheet.ask("SELECT count(*) FROM cells WHERE rowid <= ?", row)[0][0]
         return f"{cell[:40]!r} in data row {count:,}"
 
-    def _numbers(self, name: str, survey: _Survey) -> Reading:
+    def _numbers(self, name: str, survey: _Survey, earlier: Style) -> Reading:
         if survey.either < survey.present:
             odd = self._first(survey, self._stray(survey))
             raise DataError(
                 f"Column {name!r} holds numbers, but also {odd}. Correct that cell, or pass "
                 "--missing WORD; dualfit fit also takes --text COLUMN."
             )
-        mark = self.mark or self._choose_mark(name, survey)
+        mark = self.mark or self._choose_mark(name, survey, earlier)
         if (survey.point if mark == "." else survey.comma) < survey.present:
             odd = self._first(survey, self._stray(survey, mark))
             raise DataError(
                 f"Column {name!r} holds {odd}, which is no number if the decimal mark is '{mark}'. "
                 "Correct that cell, or pass another --decimal."
             )
+        marked = survey.point != survey.comma or survey.unclear
+        style = Style(mark if marked else "", survey.unit)
         if mark == "." and survey.plain == survey.present and not self.form.missing:
-            return Reading("number", f"TRY_CAST({survey.text} AS DOUBLE)")
+            return Reading("number", f"TRY_CAST({survey.text} AS DOUBLE)", style=style)
+        self._check_signs(name, survey)
         grouping = quoted(f"[{_GAPS}{',' if mark == '.' else '.'}]")
         digits = f"replace(regexp_replace({survey.bare}, {grouping}, '', 'g'), ',', '.')"
         percent = f"CASE WHEN ends_with({survey.text}, '%') THEN 100 ELSE 1 END"
         note = f"{name!r} is read as numbers, in {survey.unit}." if survey.unit else None
-        return Reading("number", f"{digits}::DOUBLE / {percent}", note)
+        return Reading("number", f"{digits}::DOUBLE / {percent}", note, style)
 
-    def _choose_mark(self, name: str, survey: _Survey) -> str:
-        """Go by the column's own numbers, then by the file's other columns."""
+    def _check_signs(self, name: str, survey: _Survey) -> None:
+        """Refuse a column in several currencies, or only partly in percent."""
+        sign = f"regexp_extract({survey.text}, {quoted(f'{_MONEY}|%')})"
+        nonzero = f"regexp_matches({survey.text}, '[1-9]')"
+        signs = {
+            row[0] for row in self.sheet.ask(f"SELECT DISTINCT {sign} FROM cells WHERE {nonzero}")
+        }
+        if len(signs if "%" in signs else signs - {""}) > 1:
+            shown = " and ".join(sorted(sign or "bare numbers" for sign in signs))
+            raise DataError(f"Column {name!r} mixes {shown}. Write all of it in one unit.")
+
+    def _choose_mark(self, name: str, survey: _Survey, earlier: Style) -> str:
+        """Go by the column's own numbers, then the file's other columns, then an earlier file."""
         if survey.point != survey.comma or not survey.unclear:
             return "." if survey.point >= survey.comma else ","
-        usual = survey.plain == survey.present and self.sheet.separator != ";"
-        if self._points != self._commas or (usual and not self._commas):
+        plain, separator = survey.plain == survey.present, self.sheet.separator
+        if plain and separator is None:  # a workbook or a Parquet file holds real numbers
+            return "."
+        if self._points != self._commas and not (plain and separator == ","):
             return "," if self._commas else "."
+        if earlier.decimal and not self._points:
+            return earlier.decimal
+        round_thousands = f"SELECT 1 FROM cells WHERE ends_with({survey.bare}, '.000') LIMIT 1"
+        grouped = survey.unclear < survey.present and self.sheet.ask(round_thousands)
+        if plain and separator != ";" and not grouped:
+            return "."
         example = self._first(survey, f"regexp_matches({survey.bare}, '[.,]')")
         raise DataError(
             f"Column {name!r} holds {example}, which could be thousands or decimals. Pass "
             "--decimal . or --decimal , to say which mark is the decimal one."
         )
 
-    def _dates(self, name: str, survey: _Survey, required: bool) -> Reading | None:
+    def _dates(self, name: str, survey: _Survey, required: bool, earlier: Style) -> Reading | None:
         ask, text = self.sheet.ask, survey.text
         sample = f"(SELECT DISTINCT {text} AS t FROM (FROM cells LIMIT 5000))"
-        orders = {True: _DAY_FIRST, False: _MONTH_FIRST, None: _DAY_FIRST + _MONTH_FIRST}
+        orders = {
+            True: _DAY_FIRST,
+            False: _MONTH_FIRST,
+            None: (*_DAY_FIRST, *_MONTH_FIRST, "%y-%m-%d"),
+        }
         forms: list[str | None] = [None]
         forms += [
             day + time for day in _PLAIN_DATES + orders[self.form.day_first] for time in _TIMES
@@ -190,11 +231,13 @@ class Reader:
         if not required and max(hits) < max(1, 0.8 * distinct):
             return None
         likely = [form for form, count in zip(forms, hits, strict=True) if count == max(hits)]
-        likely = likely if max(hits) else [None]
+        likely = [None] if likely[0] is None else likely  # the others add nothing to ISO's
         counts = ask(f"SELECT {', '.join(f'count({_date(text, f)})' for f in likely)} FROM cells")[
             0
         ]
         best, *others = (f for f, count in zip(likely, counts, strict=True) if count == max(counts))
+        if earlier.date_format in (best, *others):
+            best, others = earlier.date_format, []
         sql = _date(text, best)
         if max(counts) < survey.present:
             odd = self._first(survey, f"{text} IS NOT NULL AND {sql} IS NULL")
@@ -212,9 +255,9 @@ class Reader:
             ):
                 raise DataError(
                     f"Column {name!r} holds {self._first(survey, differs)}, which could be either "
-                    "way round. Pass --day-first or --month-first."
+                    "way round. Pass --day-first or --month-first, or write it as 2024-12-31."
                 )
-        return Reading("date", sql, date_format=best)
+        return Reading("date", sql, style=Style(date_format=best or ""))
 
 
 def _number(mark: str) -> str:
@@ -225,8 +268,7 @@ def _number(mark: str) -> str:
 
 
 def _date(text: str, form: str | None) -> str:
-    """Return SQL for some text as a time in a format, or in ISO's; NULL if it is not one."""
-    if form:
-        return f"try_strptime({text}, {quoted(form)})"
+    """Return SQL for some text as a time in ISO's format or another; NULL if it is neither."""
     moment = f"make_timestamp(epoch_us(TRY_CAST({text} AS TIMESTAMPTZ)))"
-    return f"CASE WHEN regexp_matches({text}, '^\\d{{4}}-\\d') THEN {moment} END"
+    other = f"try_strptime({text}, {quoted(form)})" if form else "NULL"
+    return f"CASE WHEN regexp_matches({text}, '^\\d{{4}}-\\d') THEN {moment} ELSE {other} END"

@@ -32,7 +32,6 @@ class Column:
     squash: list[float] | None = None  # the centre and scale of a further, compressed input
     cycles: list[str] = dataclasses.field(default_factory=list)
     categories: list[str] = dataclasses.field(default_factory=list)  # each gets an input
-    date_format: str | None = None
 
 
 class Input(NamedTuple):
@@ -66,7 +65,7 @@ class ColumnPlan:
             checks.one_of("number", "date", "category")("A column's kind", column.kind)
             checks.whole(0, checks.count("width", plan.width) - 1)("A position", column.position)
             checks.real("A fill", column.fill)
-            for text in (column.name, *column.categories, column.date_format or ""):
+            for text in (column.name, *column.categories):
                 if not isinstance(text, str):
                     raise checks.refuse("A name", "text", text)
             if column.squash:
@@ -139,18 +138,23 @@ def _parse(column: Column, series: pd.Series, strict: bool = True) -> Any:
     if column.kind == "category":
         return values.as_labels(series)
     if column.kind == "date":
-        return values.as_days(column.name, series, column.date_format)
+        return values.as_days(column.name, series)
     return values.as_numbers(column.name, series, strict)
 
 
-def learn(columns: list[Column], parsed: Parsed, rows: Array, linear: bool) -> ColumnPlan:
-    """Make the plan from some rows of a parsed table. A `linear` one keeps numbers as they are."""
+def learn(
+    columns: list[Column], parsed: Parsed, rows: Array, counts: Array, linear: bool
+) -> ColumnPlan:
+    """Make the plan from some rows of a parsed table, each of which stands for `counts` rows.
+
+    A `linear` plan keeps numbers as they are.
+    """
     plan = ColumnPlan([], len(columns))
     for column in columns:
         own = parsed[column.position][rows]
         if column.kind != "category":
             _learn_numbers(column, own, linear)
-        elif reason := _learn_categories(column, own, linear):
+        elif reason := _learn_categories(column, own, counts, linear):
             plan.left_out[column.name] = reason
             continue
         plan.columns.append(column)
@@ -188,9 +192,12 @@ def _learn_numbers(column: Column, numbers: Array, linear: bool) -> None:
             column.squash = [middle, spread / 2]
 
 
-def _learn_categories(column: Column, labels: pd.Categorical, linear: bool) -> str | None:
+def _learn_categories(
+    column: Column, labels: pd.Categorical, repeats: Array, linear: bool
+) -> str | None:
     """Choose a column's categories, or return why it is left out."""
-    counts = labels.value_counts()
+    totals = np.bincount(labels.codes + 1, repeats, 1 + len(labels.categories))
+    counts = pd.Series(totals[1:], labels.categories)
     counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
     distinct, present = len(counts), int(counts.sum())
     if distinct > present / 2 and (distinct > 10 or distinct == present > 2):
@@ -198,7 +205,7 @@ def _learn_categories(column: Column, labels: pd.Categorical, linear: bool) -> s
     # With an intercept, the commonest category needs no input. Networks do better with one.
     room = int(np.clip(2**25 // len(labels), 32, MAX_CATEGORIES))
     column.categories = sorted(counts.index[int(linear) : room])
-    column.flag_missing = 0 < present < len(labels)
+    column.flag_missing = bool(present and totals[0])
     return None
 
 

@@ -135,7 +135,9 @@ class _DenseEstimator(BaseEstimator):  # type: ignore[misc]
             raise DataError("Every sample weight is zero; give some row a weight above zero.")
         found, parsed = columns.parse(frame)
         kept, merged, groups = rows.merge(parsed, y, weights)
-        self.plan_ = columns.learn(found, parsed, kept, linear=not settings["hidden"])
+        self.plan_ = columns.learn(
+            found, parsed, kept, np.maximum(merged, 1), linear=not settings["hidden"]
+        )
         x = self.plan_.expand(parsed, kept)
         self.input_names_ = np.array([item.name for item in self.plan_.inputs()], object)
         return fitting.Job(x, self.plan_.inputs(), merged, groups, **settings), y[kept]
@@ -307,6 +309,9 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):  # type: ignore[misc]
         return self
 
     def _labels(self, y: Any, count: int) -> Array:
+        nullable = isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype)
+        if nullable and not pd.isna(y).any():  # or labels such as True would turn into floats
+            y = np.array([str(v) if isinstance(v, pd.Interval) else v for v in y.tolist()])
         labels = self._targets(y, count, None)
         with _as_dualfit_errors():
             check_classification_targets(labels)

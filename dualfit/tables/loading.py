@@ -37,6 +37,7 @@ class Table:
     readings: dict[str, Reading]
     left_out: dict[str, str]  # columns, each with the reason
     notes: list[str]
+    missing: Sequence[str]  # the user's own words for a missing value
 
 
 def find_columns(words: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -97,7 +98,7 @@ def load_table(path: Path, form: Format, choice: Choice) -> Table:
             names[n]: reader.read(found.places[n], "category" if n in texts else None) for n in used
         }
         frame = pd.DataFrame(
-            {name: _fetch(sheet, own) for name, own in readings.items()}, copy=False
+            {name: fetch(sheet, own) for name, own in readings.items()}, copy=False
         )
     notes += [reading.note for reading in readings.values() if reading.note]
 
@@ -125,7 +126,7 @@ def load_table(path: Path, form: Format, choice: Choice) -> Table:
     features = frame[[name for name in frame if name not in (*target_names, *left_out)]]
     if not features.shape[1]:
         raise DataError("No column is left to learn from: each is a target, dropped or constant.")
-    return Table(features, frame[target_names], names, readings, left_out, notes)
+    return Table(features, frame[target_names], names, readings, left_out, notes, form.missing)
 
 
 def unique_names(names: Sequence[str], notes: list[str]) -> list[str]:
@@ -148,7 +149,7 @@ def _check_split(sheet: Sheet, found: layout.Layout) -> None:
         return
     rows = sheet.ask(f"SELECT {', '.join(f'c{n}' for n in found.places)} FROM cells LIMIT 20")
     for cells in zip(*rows, strict=True):
-        if len(found.places) == 1 or all(_UNSPLIT.search(cell) for cell in cells):
+        if len(found.places) == 1 or all(_UNSPLIT.search(cell or "") for cell in cells):
             advice = "space" if len(cells[0].split()) > 1 else "with the character between them"
             raise DataError(
                 f"The file has one column, or its columns have not come apart: a cell reads "
@@ -156,6 +157,7 @@ def _check_split(sheet: Sheet, found: layout.Layout) -> None:
             )
 
 
-def _fetch(sheet: Sheet, reading: Reading) -> pd.Series:
+def fetch(sheet: Sheet, reading: Reading) -> pd.Series:
+    """Return a column's values."""
     column = sheet.db.execute(f"SELECT {reading.sql} AS value FROM cells").df()["value"]
     return column.astype("category") if reading.kind == "category" else column

@@ -1,7 +1,7 @@
 """A network with the plan that prepares a table for it: what `dualfit fit` saves."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,10 @@ from dualfit.files import PathLike, check_path
 from dualfit.model import Sequential
 from dualfit.spec.arrays import WINDOW
 from dualfit.spec.checks import Array
+from dualfit.tables.cells import Reader, Style
 from dualfit.tables.columns import Column, ColumnPlan
+from dualfit.tables.loading import fetch
+from dualfit.tables.sheet import Format, sheet_of
 
 
 def as_frame(table: Any) -> pd.DataFrame:
@@ -52,6 +55,8 @@ class TableModel:
     positions: list[int]
     target_positions: list[int]
     width: int
+    styles: dict[str, Style] = field(default_factory=dict)  # how that file wrote each column
+    missing: list[str] = field(default_factory=list)  # its own words for a missing value
 
     def select(self, names: list[Any]) -> list[int]:
         """Return where each of the plan's columns is in a table, with or without its targets."""
@@ -76,7 +81,21 @@ class TableModel:
     def _own_columns(self, table: Any) -> pd.DataFrame:
         frame = as_frame(table)
         names = [column.name for column in self.plan.columns]
-        return frame.iloc[:, self.select(list(frame.columns))].set_axis(names, axis=1)
+        frame = frame.iloc[:, self.select(list(frame.columns))].set_axis(names, axis=1)
+        if self.missing:
+            numbers = pd.to_numeric(pd.Series(self.missing), errors="coerce").dropna().tolist()
+            frame = frame.mask(frame.isin([*self.missing, *numbers]))
+        # Numbers and dates that are still text are read as they would be in a file.
+        texts = [
+            c for c in self.plan.columns if c.kind != "category" and frame[c.name].dtype.kind == "O"
+        ]
+        if texts and len(frame):
+            with sheet_of(frame[[column.name for column in texts]]) as sheet:
+                reader = Reader(sheet, Format(), dict(enumerate(column.name for column in texts)))
+                for place, column in enumerate(texts):
+                    reading = reader.read(place, column.kind, self.styles.get(column.name))
+                    frame[column.name] = fetch(sheet, reading).to_numpy()
+        return frame
 
     def predict(self, table: Any) -> Array:
         """Return each row's class or value; with several targets, a column for each."""
@@ -96,7 +115,10 @@ class TableModel:
         """Write one file, which `dualfit.load` opens."""
         saved = records.record(self.network)
         rest = {name: value for name, value in vars(self).items() if name != "network"}
-        saved.metadata["table"] = rest | {"plan": self.plan.to_json()}
+        saved.metadata["table"] = rest | {
+            "plan": self.plan.to_json(),
+            "styles": {name: asdict(style) for name, style in self.styles.items()},
+        }
         checkpoint.write(check_path("filepath", filepath), saved)
 
     def export(self, filepath: PathLike, format: str | None = None) -> None:
@@ -131,6 +153,11 @@ class TableModel:
             ColumnPlan.from_json(data["plan"]),
             **{k: v for k, v in data.items() if k != "plan"},
         )
+        model.styles = {name: Style(**style) for name, style in data["styles"].items()}
+        words = [
+            *model.missing,
+            *(word for style in model.styles.values() for word in vars(style).values()),
+        ]
         named = model.targets if model.classes is None else model.classes
         places = [*model.positions, *model.target_positions]
         sound = (
@@ -139,6 +166,8 @@ class TableModel:
             and all(isinstance(name, str | int | float) for name in [*named, *model.targets])
             and (len(model.positions), len(model.target_positions))
             == (model.plan.width, len(model.targets))
+            and all(isinstance(word, str) for word in words)
+            and all(style.decimal in ("", ".", ",") for style in model.styles.values())
             and all(type(place) is int and 0 <= place < model.width for place in places)
         )
         if not sound:

@@ -1,5 +1,6 @@
 """What `dualfit predict` does: write a file's rows again, with predictions, in bounded memory."""
 
+import dataclasses
 import itertools
 import shutil
 import sys
@@ -23,6 +24,7 @@ WINDOW = 2**21  # values read at a time
 def predict_file(model: TableModel, path: Path, form: Format, output: Path | None) -> None:
     """Write CSV to a file, or to standard output. Nothing is written unless every row works."""
     columns = model.plan.columns
+    form = dataclasses.replace(form, missing=(*form.missing, *model.missing))
     with open_sheet(path, form) as sheet:
         found = layout.tidy(sheet, form, [column.name for column in columns])
         for note in found.notes:
@@ -31,7 +33,8 @@ def predict_file(model: TableModel, path: Path, form: Format, output: Path | Non
         chosen = model.select(names if found.header else list(range(len(names))))
         reader = Reader(sheet, form, dict(zip(found.places, names, strict=True)))
         values = [
-            reader.read(found.places[n], c.kind).sql for n, c in zip(chosen, columns, strict=True)
+            reader.read(found.places[n], c.kind, model.styles.get(c.name)).sql
+            for n, c in zip(chosen, columns, strict=True)
         ]
         added = _predict(model, sheet, values)
         header = unique_names([*added, *names], [])  # an earlier prediction gives up the name

@@ -8,6 +8,7 @@ import pandas as pd
 from dualfit.display import Report
 from dualfit.errors import DataError
 from dualfit.tables.study import Scores, Study
+from dualfit.tables.values import as_labels
 
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "r2": "R2", "accuracy": "Accuracy", "log_loss": "Log loss"}
 
@@ -78,7 +79,9 @@ def _columns(study: Study) -> Report:
         column = table.targets.get(name, table.features.get(name))
         kind = table.readings[name].kind if name in table.readings else ""
         if kind == "category":
-            kind = "text" if name in left_out else f"category ({column.nunique():,})"
+            kind = (
+                "text" if name in left_out else f"category ({len(as_labels(column).categories):,})"
+            )
         missing = 0 if column is None else column.isna().sum()
         use = f"left out: {left_out[name]}" if name in left_out else "input"
         rows.append(

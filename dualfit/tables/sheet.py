@@ -61,16 +61,30 @@ def quoted(text: str) -> str:
 
 
 @contextlib.contextmanager
+def sheet_of(frame: Any) -> Iterator[Sheet]:
+    """Put a DataFrame's cells in a sheet, as text."""
+    cells = frame.astype("string").fillna("").astype(object)
+    with _connect(":memory:") as db:
+        db.from_df(cells.set_axis([f"c{n}" for n in range(cells.shape[1])], axis=1)).to_table(
+            "cells"
+        )
+        yield Sheet(db, Path(), cells.shape[1], "\t")
+
+
+def _connect(database: Path | str) -> duckdb.DuckDBPyConnection:
+    db = duckdb.connect(
+        database, config={"memory_limit": "512MB", "autoinstall_known_extensions": False}
+    )
+    db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return db
+
+
+@contextlib.contextmanager
 def open_sheet(path: Path, form: Format) -> Iterator[Sheet]:
     """Read CSV, TSV, xlsx or Parquet; or, for the path "-", text from standard input."""
     name = "standard input" if str(path) == "-" else repr(str(path))
-    # On disk and with a limit, so that a file of any size is read in bounded memory.
-    settings: dict[str, Any] = {"memory_limit": "512MB", "autoinstall_known_extensions": False}
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        duckdb.connect(Path(scratch, "cells.db"), config=settings) as db,
-    ):
-        db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    # On disk, so that a file of any size is read in bounded memory.
+    with tempfile.TemporaryDirectory() as scratch, _connect(Path(scratch, "cells.db")) as db:
         try:
             yield _load(db, Path(scratch), path, form)
         except UnicodeError:

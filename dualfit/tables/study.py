@@ -39,8 +39,6 @@ class Study:
     def model(self) -> TableModel:
         """Return the fitted estimator in the form that is saved."""
         table, plan = self.table, self.estimator.plan_
-        for column in plan.columns:
-            column.date_format = table.readings[column.name].date_format
         inputs, targets = list(table.features), list(table.targets)
         return TableModel(
             self.estimator.model_,
@@ -50,6 +48,8 @@ class Study:
             positions=[table.names.index(name) for name in inputs],
             target_positions=[table.names.index(name) for name in targets],
             width=len(table.names),
+            styles={column.name: table.readings[column.name].style for column in plan.columns},
+            missing=list(table.missing),
         )
 
 
@@ -64,7 +64,7 @@ def study(table: Table, task: str | None, linear: bool, refit: bool, **settings:
 
     # Rows with the same inputs stay on one side, or the error would flatter the model.
     found, parsed = columns.parse(x)
-    plan = columns.learn(found, parsed, np.arange(len(x)), linear)
+    plan = columns.learn(found, parsed, np.arange(len(x)), np.ones(len(x)), linear)
     groups = rows.fingerprints(
         pd.DataFrame({c.position: parsed[c.position] for c in plan.columns}, copy=False)
     )
@@ -97,9 +97,10 @@ def _choose_task(targets: pd.DataFrame, task: str | None) -> tuple[str, str]:
                 f"The target {name!r} holds dates; choose a column of numbers or classes."
             )
         if column.nunique() < 2:
-            raise DataError(f"The target {name!r} never changes, so there is nothing to predict.")
+            raise DataError(f"The target {name!r} never changes in the rows that have it.")
     words = [name for name, column in targets.items() if column.dtype.kind != "f"]
-    distinct = targets.iloc[:, 0].nunique()
+    first = targets.iloc[:, 0]
+    distinct = len(as_labels(first).categories) if words else first.nunique()
     if task:
         task, reason = one_of("regression", "classification")("--task", task), "as asked"
     elif targets.shape[1] > 1:

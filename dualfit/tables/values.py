@@ -65,13 +65,13 @@ def as_numbers(name: str, column: pd.Series, strict: bool = True) -> Array:
     return values
 
 
-def as_days(name: str, column: pd.Series, form: str | None = None) -> Array:
-    """Return dates as days since 1970, in UTC if they have a zone. `form` is for dates as text."""
+def as_days(name: str, column: pd.Series) -> Array:
+    """Return dates as days since 1970, in UTC if they have a zone."""
     if column.dtype.kind in "biuf" and column.notna().any():
         raise DataError(f"Column {name!r} held dates, but now holds numbers; pass dates.")
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
     times = pd.to_datetime(column, errors="coerce", format="ISO8601", utc=True)
-    if form and times.isna().any():
-        times = times.fillna(pd.to_datetime(column, errors="coerce", format=form, utc=True))
     for word in _strays(column, times)[:1]:
         raise DataError(f"Column {name!r} holds dates, but also {word!r}; write it as 2024-12-31.")
     days: Array = ((times - pd.Timestamp(0, tz="UTC").as_unit("s")) / _DAY).to_numpy(
@@ -84,12 +84,14 @@ def kind_of(column: pd.Series) -> str:
     """Decide what a column holds: "number", "date" or "category"."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return "date"
     if column.dtype.kind != "O":
         return {"M": "date", "S": "category", "U": "category"}.get(column.dtype.kind, "number")
     present = column.dropna()
     texts = present.iloc[:: 1 + len(present) // 2000].map(label_of)
     texts = texts[~texts.isin(MISSING)]
-    if len(texts) and texts.str.match(_ISO_DATE).all():
+    if len(texts) and texts.str.match(_ISO_DATE).mean() >= 0.9:
         return "date"
     numeric = _parsed(texts).notna()
     # A few kinds of word among numbers are slips. Among few kinds of number, they are categories.

@@ -14,12 +14,13 @@ import numpy as np
 from dualfit.errors import DivergenceError
 from dualfit.spec.arrays import WINDOW
 from dualfit.spec.checks import Array
-from dualfit.spec.layers import Dense
+from dualfit.spec.layers import BatchNormalization, Dense
 from dualfit.spec.losses import Crossentropy, MeanSquaredError
 from dualfit.spec.optimizers import SGD
+from dualfit.spec.randomness import generator
 from dualfit.training.inference import score
 from dualfit.training.learner import Learner, State
-from dualfit.training.plan import Plan
+from dualfit.training.plan import Plan, stack
 
 RECENT = 10  # how many step losses show a trend
 
@@ -72,17 +73,32 @@ class Watch:
             raise self._error(state.step, loss)
 
     def _whole(self, weights: Array) -> float:
-        recipe = self.model.recipe()
-        losses = score(self.model.trainer(recipe), recipe, weights, self.plan.part, self.plan.batch)
-        return float(losses["loss"].max())
+        """Return the largest whole-data loss among some lines of weights."""
+        recipe, plan = self.model.recipe(), self.plan
+        trainer = self.model.trainer(recipe)
+        if not any(isinstance(s.layer, BatchNormalization) and s.trainable for s in recipe.stages):
+            return float(score(trainer, recipe, weights, plan.part, plan.batch)["loss"].max())
+        # Running statistics lag, and meanwhile predictions are wild however well training goes.
+        # So this is the loss that training sees, over some steps at a rate of 0.
+        steps = plan.take(recipe, self.start, 1, range(min(plan.steps, 32)))
+        steps.rates[:, (0, 2)] = 0
+        data, block = stack([plan], [steps], np.array([len(steps.rows)]), False, 0)
+        states = np.zeros((len(weights), 1 + len(recipe.slots), 1, weights.shape[1]), weights.dtype)
+        states[:, 0, 0] = weights
+        with trainer.lock, np.errstate(all="ignore"):
+            return float(
+                np.max([trainer.run(s, data, block).losses.mean(dtype=float) for s in states])
+            )
 
     @functools.cached_property
     def _baseline(self) -> float:
         network, start = self.model.network, self.start.values[0]
         drawn = [network.draw(place, self.model.seed) for place in range(len(network.layers))]
         first = network.flatten([value for values in drawn for value in values])
-        # Zero weights on targets of zero have no loss at all to measure growth against.
-        return self._whole(np.stack([first, start, np.zeros_like(start)])) or 1.0
+        # Weights of zero on tiny targets have next to no loss, which any step would dwarf.
+        small = generator(0, "baseline").normal(0, 0.01, len(start)).astype(start.dtype)
+        small *= network.spread("trainable")
+        return self._whole(np.stack([first, start, np.zeros_like(start), first + small])) or 1.0
 
     @property
     def _rate(self) -> float:

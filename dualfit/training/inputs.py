@@ -52,7 +52,11 @@ def check_shape(x: Source, network: Network) -> None:
         )
     cure = "pass the columns that it was built for"
     if x.rows == network.inputs:
-        cure = f"for a single row, pass [{x.label}]" if x.flat else f"perhaps transpose {x.label}"
+        cure = (
+            f"for a single row, pass [{x.label}] or frame.iloc[[n]]"
+            if x.flat
+            else f"perhaps transpose {x.label}"
+        )
     raise DataError(
         f"The model takes {network.inputs} features, but {x.label} has {x.width}; {cure}."
     )

@@ -131,7 +131,7 @@ class Learner:
         return flat
 
     def add(self, layer: "Layer | Input | Learner") -> None:
-        """Append a layer or a model. One that is already in a model is copied, with its weights."""
+        """Append a model, which is shared; or a layer, copied if it is in a model already."""
         self._extend([layer])
 
     def _extend(self, additions: "Iterable[Layer | Input | Learner]") -> None:
@@ -145,7 +145,8 @@ class Learner:
             _check_addition(item, leaves)
             if item is self:
                 raise SettingError("A model cannot hold itself; nest it in a new one.")
-            item = copy.deepcopy(item) if item._taken or item in items else item
+            shared = isinstance(item, Learner) and item.dtype == self.dtype
+            item = copy.deepcopy(item) if (item._taken and not shared) or item in items else item
             _name(item, {other.name for other in items})
             if not items and (declared := _declared_shape(item)):
                 if shape not in (None, declared):
@@ -249,6 +250,12 @@ class Learner:
             optimizer = optimizer and optimizer.claim()
         self.optimizer, self.loss, self.metrics = optimizer, loss, metrics
         self._forget()
+
+    def _note_columns(self, x: tuple[str, ...] | None, y: tuple[str, ...] | None) -> None:
+        self.columns, self.target_columns = self.columns or x, self.target_columns or y
+        for layer in self.flat_layers()[:1]:
+            if isinstance(layer, Normalization) and self.columns:  # for a later adapt
+                layer._columns = self.columns
 
     def _require(self, *parts: str) -> None:
         for part in parts:

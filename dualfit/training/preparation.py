@@ -46,7 +46,8 @@ class Preparation:
         options = self.options
         self._kept += x.rows * x.width
         examples = Examples(x, y, recipe, keep=not self._shared or self._kept < RESIDENT // 4)
-        weights = targets.row_weights(y, options.sample_weight, options.class_weight)
+        classes = max(2, recipe.network.outputs) if isinstance(recipe.loss, Crossentropy) else 0
+        weights = targets.row_weights(y, options.sample_weight, options.class_weight, classes)
         if options.validation_data is None:
             return Part(examples, None, weights), None
         val_x, val_y, *rest = options.validation_data

@@ -38,8 +38,7 @@ class Run:
         examples = self.training.examples
         if not model.built:
             model.build((None, *examples.x.shape))
-        model.columns = model.columns or examples.x.columns
-        model.target_columns = model.target_columns or examples.y.columns
+        model._note_columns(examples.x.columns, examples.y.columns)
         self.plan = Plan(self.training, model.seed, options.batch_size, options.shuffle)
         self.watch = Watch(model, self.plan)
         names = metric_names(model.metrics)

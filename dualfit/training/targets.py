@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.errors import DataError, warn
+from dualfit.errors import DataError, SettingError, warn
 from dualfit.spec import checks, losses
 from dualfit.spec.arrays import Source
 from dualfit.spec.checks import Array
@@ -80,8 +80,13 @@ def labels(y: Array) -> Array:
     return found
 
 
-def row_weights(y: Source, sample_weight: Any, class_weight: Any = None) -> Array | None:
-    """Return each row's weight, or None if all are 1. Both kinds of weight multiply."""
+def row_weights(
+    y: Source, sample_weight: Any, class_weight: Any = None, classes: int = 0
+) -> Array | None:
+    """Return each row's weight, or None if all are 1. Both kinds of weight multiply.
+
+    `classes` is how many there are, if the loss says.
+    """
     weights = None
     if sample_weight is not None:
         source = Source("sample_weight", sample_weight)
@@ -101,10 +106,15 @@ def row_weights(y: Source, sample_weight: Any, class_weight: Any = None) -> Arra
         (checks.real("A key of class_weight", key), checks.non_negative("A class's weight", value))
         for key, value in class_weight.items()
     ]
+    for label, _ in pairs:
+        if label % 1 or (classes and not 0 <= label < classes):
+            raise SettingError(
+                f"class_weight has the key {label:g}, which is no class; they count from 0."
+            )
     for start, window in y.windows():
-        classes = labels(window)
-        if y.width == 1 and (classes != window[:, 0]).any():
+        found = labels(window)
+        if y.width == 1 and (found != window[:, 0]).any():
             raise DataError("class_weight needs class labels in y; use sample_weight instead.")
         for label, weight in pairs:
-            weights[start : start + len(window)][classes == label] *= weight
+            weights[start : start + len(window)][found == label] *= weight
     return weights

@@ -366,3 +366,25 @@ def test_so_does_a_dask_cluster(monkeypatch):
     ):
         assert_same_in_workers("torch")
         assert any(client.run(lambda: "dualfit_torch" in __import__("sys").modules).values())
+
+
+def test_lagging_statistics_and_tiny_targets_are_no_divergence(on):
+    x, y = regression(100)
+    lagging = Sequential([dualfit.BatchNormalization(), Dense(32, "relu"), Dense(1)], **on)
+    lagging.compile(SGD(0.01), "mse")
+    lagging.fit(x + 2000, 9 * y, epochs=2)
+    assert lagging.evaluate(x + 2000, 9 * y) > 1e3 * lagging.history.history["loss"][-1]
+    lagging.compile(SGD(50), "mse")
+    with pytest.raises(DivergenceError):
+        lagging.fit(x + 2000, 9 * y, epochs=2)
+
+    still = Sequential([Dense(1, kernel_initializer="zeros")], **on)
+    still.compile(Adam(0.01), "mse")
+    assert max(still.fit(x, y * 1e-7, epochs=3).history["loss"]) > 1e6 * np.mean((y * 1e-7) ** 2)
+
+
+def test_a_class_weight_for_no_class_is_refused():
+    model = Sequential([Dense(1, "sigmoid")])
+    model.compile("sgd", ["binary_crossentropy"])
+    with pytest.raises(SettingError, match="key 2"):
+        model.fit([1, 2], [0, 1], class_weight={1: 1, 2: 30})

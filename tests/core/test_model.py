@@ -292,6 +292,7 @@ def test_to_categorical():
         ("class Mine(dualfit.layers.Layer): pass", "user-defined"),
         ("dualfit.Sequential().compile('sgd', lambda a, b: a - b)", "user-defined"),
         ("dualfit.Sequential(dtype='mixed_float16')", "mixed precision"),
+        ("dualfit.Dense(1)(dualfit.Input((2,)))", "no functional API"),
         ("dualfit.Model", "Use Sequential"),
         ("from dualfit.datasets import mnist", "downloads nothing"),
         ("dualfit.utils.get_file", "downloads nothing"),
@@ -309,3 +310,31 @@ def test_so_does_tf_data():
 
     with pytest.raises(DataError, match=r"not tf\.data.*Pass the arrays"):
         small_model().fit(tf.data.Dataset.from_tensor_slices(regression()).batch(4))
+
+
+def test_a_nested_model_is_shared_by_all_that_hold_it():
+    x, y = regression()
+    encoder = Sequential([Input((3,)), Dense(2, "tanh")], backend="numpy")
+    first, second = (Sequential([encoder, Dense(1)], backend="numpy") for _ in range(2))
+    first.compile("sgd", "mse")
+    first.fit(x, y)
+    assert identical(second.weights[:2], first.weights[:2])
+    encoder.trainable = False
+    assert [weight.shape for weight in second.trainable_weights] == [(2, 1), (1,)]
+    assert first.test_on_batch(x, y) == approx(np.mean((first.predict_on_batch(x)[:, 0] - y) ** 2))
+    first.save("model")
+    assert dualfit.models.load_model("model", compile=False).optimizer is None
+
+
+@pytest.mark.needs("pandas")
+def test_adapting_again_goes_by_name_too():
+    import pandas as pd
+
+    x, y = regression()
+    frame, scaling = pd.DataFrame(x * [1, 10, 100], columns=list("abc")), Normalization()
+    scaling.adapt(frame.to_numpy())
+    model = Sequential([scaling, Dense(1)], backend="numpy")
+    model.compile("sgd", "mse")
+    model.fit(frame, y)
+    scaling.adapt(frame[list("cba")])
+    assert_allclose(scaling(frame), (x - x.mean(0)) / x.std(0))

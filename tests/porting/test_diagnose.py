@@ -247,3 +247,36 @@ def test_dualfits_own_ports_are_faithful(name):
         steps=6,
     )
     assert result.agree, result
+
+
+def test_other_ways_to_say_the_same_thing_raise_no_alarm():
+    import keras
+
+    class Port(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.drop, self.b = nn.Linear(3, 4), nn.Dropout(0.3), nn.Linear(4, 1)
+
+        def forward(self, x):
+            return self.b(self.drop(self.a(x.float())).relu())[:, 0]
+
+    l2 = {"kernel_regularizer": "l2", "bias_regularizer": "l2"}
+    layers = [
+        keras.layers.Dense(4, "relu", **l2),
+        keras.layers.Dropout(0.3),
+        keras.layers.Dense(1, **l2),
+    ]
+    theirs, module = keras.Sequential([keras.Input((3,)), *layers]), Port()
+    theirs.compile(keras.optimizers.SGD(0.01, 0.9), "mse")
+    copy_weights(theirs, module)
+    optimizer = torch.optim.SGD(module.parameters(), 0.01, 0.9, weight_decay=0.02)
+    result = diagnose(theirs, module, optimizer, nn.MSELoss(), *regression(), steps=5)
+    assert result.agree, result
+
+
+def test_what_cannot_be_described_is_a_finding():
+    port = faithful()
+    port["module"][1] = nn.GELU("tanh")
+    (finding,) = examine(port).findings
+    assert finding.kind == "unsupported"
+    assert "approximate=tanh" in finding.message

@@ -19,11 +19,10 @@ def write_penguins():
     random = np.random.default_rng(0)
     lines = ["species,island,bill_length_mm,flipper_length_mm,body_mass_g,sex"]
     for n in range(60):
+        species = ["Adelie", "Gentoo"][n % 2]
         flipper = int(190 + 20 * (n % 2) + random.normal(0, 5))
         mass, sex = 20 * flipper + random.integers(300), random.choice(["male", "female", "NA"])
-        lines.append(
-            f"{['Adelie', 'Gentoo'][n % 2]},Biscoe,{random.normal(44, 3):.1f},{flipper},{mass},{sex}"
-        )
+        lines.append(f"{species},Biscoe,{random.normal(44, 3):.1f},{flipper},{mass},{sex}")
     Path("penguins.csv").write_text("\n".join(lines))
 
 

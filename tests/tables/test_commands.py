@@ -247,3 +247,28 @@ def test_reads_standard_input():
     result = command("fit", "-", "-t", "y", "--linear", input="x,y\n0,-2\n1,1\n2,4\n")
     assert (result.returncode, result.stderr) == (0, "")
     assert "y = -2 + 3 * x" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "new", "expected"),
+    [
+        ([f"{n}.000" for n in range(1, 9)], ["--decimal", ","], "3.000", 2),
+        ([f"{n} kg" for n in range(1, 9)], [], "3", 2),
+        ([f"{n}%" for n in range(1, 9)], [], "3%", 2),
+        ([f"{n}/02/2024" for n in range(10, 18)], [], "03/02/2024", -7),
+        ([*range(1, 8), -999], ["--missing=-999"], "-999", 7),
+    ],
+)
+def test_a_model_remembers_how_its_file_was_written(run, cells, options, new, expected):
+    import pandas as pd
+
+    Path("t.csv").write_text("x;y\n" + "".join(f"{cell};{n}\n" for n, cell in enumerate(cells)))
+    assert run("fit", "t.csv", "-t", "y", "--linear", "-o", "m", *options)[0] == 0
+    Path("new.csv").write_text(f"x\n{new}\n")
+    assert float(rows(run("predict", "m", "new.csv")[1])[0]["prediction"]) == pytest.approx(
+        expected
+    )
+    assert dualfit.load("m").predict(pd.DataFrame({"x": [new]})) == pytest.approx([expected])
+    if "kg" in str(cells[0]):
+        Path("new.csv").write_text("x\n5000 g\n")
+        assert "fitted on kg" in run("predict", "m", "new.csv")[2]

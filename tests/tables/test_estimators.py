@@ -180,3 +180,15 @@ def test_works_in_searches_across_processes(monkeypatch):
     assert search.fit(x, y).best_params_ == {"denseregressor__hidden": (16,)}
     scores = model_selection.cross_val_score(search.best_estimator_, x, y, cv=2, n_jobs=2)
     assert scores.mean() == pytest.approx(search.best_score_)
+
+
+def test_a_category_is_not_unique_just_because_its_rows_repeat():
+    x = pd.DataFrame(
+        {"g": list("abc") * 20, "month": pd.period_range("2020-01", periods=3, freq="M").repeat(20)}
+    )
+    y = pd.Series([True, False, True] * 20, dtype="boolean")
+    assert DenseClassifier().fit(x[["g"]], y).predict(x[:3]).tolist() == [True, False, True]
+    assert [column.kind for column in DenseClassifier().fit(x, y).plan_.columns] == [
+        "category",
+        "date",
+    ]

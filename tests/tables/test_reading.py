@@ -76,6 +76,12 @@ SAME = {
     "totals": text([*ROWS, ["Total", "", "", 75016.5]]),
     "bare totals": text([*ROWS, [sum(r[0] for r in ROWS), "", "", sum(r[3] for r in ROWS)]]),
     "remark": text() + "\nSource: a survey\n",
+    "statistics": text([*ROWS, ["", "", "Mean", 1.0], ["", "", "Std", 2.0]]),
+    "pivot total": text([*ROWS, ["", "", "All", sum(r[3] for r in ROWS)]]),
+    "one bare total": text([*ROWS, ["", "", "", sum(r[3] for r in ROWS)]]),
+    "subtotals": text([*ROWS[:5], ["Subtotal", "", "", 1.0], *ROWS[5:]]),
+    "source": text() + "Source:,a survey,,\n",
+    "wide comment": "# made by a tool, v1, on Monday, at noon\n" + text(),
     "two files joined": text(ROWS[:5]) + text(ROWS[5:]),
     "day first": text(date=lambda d: f"{d:%d/%m/%Y}"),
     "month first": text(date=lambda d: f"{d.month}/{d.day}/{d:%y}"),
@@ -188,6 +194,12 @@ def test_dates_that_read_both_ways_are_not_guessed():
         (pairs([1, "1e999", 3]), "1e999"),
         (pairs(["2024-01-0" + str(n) for n in range(1, 9)] + ["soon"]), "dates, but also 'soon'"),
         ('x,price\n1,2\n2,3\n3,5\n"4,6\n5,7\n', "near row 4 and never closes"),
+        (pairs([1, "2%", "3%"]), "mixes % and bare numbers"),
+        (pairs(["$1", "€2", "$3"]), "one unit"),
+        (pairs([f"24-01-{n}" for n in range(13, 19)]), "either way round"),
+        (pairs([800, 900, "1.000", "1.100"], sep="\t"), "thousands or decimals"),
+        ("name,2020\na,5\nb,6\nc,7\n", "names or data"),
+        ("name,400,450\n" + "a,0.1,0.2\nb,0.3,0.1\n" * 3, "names or data"),
         ("a,price\n1,2,3\n4,5,6\n", "header.* fewer cells"),
         ("a,price\n1,2\n4,5,6\n7,8\n", "'4, 5, 6' has more cells"),
         ("a,b,price\n1,2,3\n4,5\n6,7,8\n9,1,2\n", "'4, 5' has fewer cells"),
@@ -240,3 +252,25 @@ def test_a_column_is_named_by_name_prefix_or_number():
 )
 def test_public_tables_as_they_stand(name, target, shape, options):
     assert read(None, target, public_data(f"tables/{name}"), **options).features.shape == shape
+
+
+@pytest.mark.parametrize(
+    ("content", "target", "rows"),
+    [
+        ("age,group,yield\n21,y,3\n22,n,6\n23,y,7\n", "y", 3),
+        ("x,y\n1,3\n2,6\n3,9\n4,12\n10,30\n", "y", 5),
+        ("film,x,y\nUp,1,3\nJaws,2,5\nAlien,5,6\nCars,1,1\nTotal Recall,4,7.5\n", "y", 5),
+        ("grade,x,y\nGood,1,3\nBad,2,5\nGood,5,6\nBad,1,1\nAverage,4,7.5\n", "y", 5),
+        ("a,x,no\nb,y,no\na,y,yes\nb,x,yes\na,x,no\n", "3", 5),
+        ("1kg,1cm\n2kg,2cm\n3kg,4cm\n", "2", 3),
+        ("Results, 2024\nx,y\n1,2\n3,5\n4,4\n", "2", 3),
+        ("x,y,note\n1,2\n3,5,late\n4,4\n", "y", 3),
+    ],
+)
+def test_rows_that_only_look_like_furniture_are_kept(content, target, rows):
+    assert len(read(content, target).targets) == rows
+
+
+def test_one_columns_decimal_comma_does_not_reach_a_number_that_is_plain():
+    table = read('x,w,price\n1.125,"1,5",1\n2.125,"2,5",2\n')
+    assert table.features.to_numpy().tolist() == [[1.125, 1.5], [2.125, 2.5]]

@@ -63,6 +63,8 @@ _STAND_INS: dict[str, Callable[..., nn.Module]] = {
     "reshape": _view,
     "squeeze": lambda dim=-1: Reshape(squeeze=True) if dim in (-1, 1) else nn.Identity(),
     "contiguous": nn.Identity,
+    "float": nn.Identity,
+    "double": nn.Identity,
 }
 
 
@@ -127,6 +129,8 @@ def _links(module: nn.Module, training: bool) -> list[Link]:
 
 
 def _stand_in(node: fx.Node, name: str) -> nn.Module:
+    if node.target is operator.getitem and node.args[1] in ((slice(None), 0), (..., 0)):
+        return Reshape(-1)  # which is only allowed for a single output
     homes = (torch, functional)
     stock = node.op == "call_method" or any(
         node.target is getattr(home, spelling, None)

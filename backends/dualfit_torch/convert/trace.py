@@ -20,8 +20,14 @@ from dualfit_torch.convert.twins import copy_weights, twins
 
 
 class _NoDropout(TorchFunctionMode):
+    """Passes over dropout, and over a cast that would take the copy out of float64."""
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return args[0] if func is nn.functional.dropout else func(*args, **kwargs or {})
+        return (
+            args[0]
+            if func in (nn.functional.dropout, Tensor.float)
+            else func(*args, **kwargs or {})
+        )
 
 
 def trace(
