@@ -5,8 +5,8 @@ A contender has `fit()`, which trains from the start and returns the last epoch'
 same steps.
 """
 
-import contextlib
 import copy
+import functools
 import itertools
 import warnings
 
@@ -139,15 +139,20 @@ def torch_module(work: Work):
     return module
 
 
-@contextlib.contextmanager
 def best_threads(work: Work):
-    """Give torch one thread for small steps, which suits it better."""
-    import torch
+    """Give torch one thread for small steps, which suits it better.
 
-    found = torch.get_num_threads()
-    torch.set_num_threads(1 if work.batch * max((work.features, *work.hidden)) < 2**14 else found)
-    yield
-    torch.set_num_threads(found)
+    Not by torch.set_num_threads, which would pin MKL's count for every later contender.
+    """
+    small = work.batch * max((work.features, *work.hidden)) < 2**14
+    return _thread_pools().limit(limits=1 if small else None, user_api="openmp")
+
+
+@functools.cache
+def _thread_pools():
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 class TorchLoop:

@@ -164,7 +164,8 @@ pickle.dump(scaled_mlp().fit(x, y), open("peer", "wb"))
 PEER_PREDICT = """
 import pickle, pandas as pd
 x = pd.read_csv("table.csv")
-x.assign(prediction=pickle.load(open("peer", "rb")).predict(x)).to_csv("theirs.csv", index=False)
+predicted = pickle.load(open("peer", "rb")).predict(x.drop(columns="y"))
+x.assign(prediction=predicted).to_csv("theirs.csv", index=False)
 """
 
 

@@ -132,8 +132,9 @@ class Loop:
             value += self.update.penalty(parts)
         gradients = tape.gradient(value, parts, unconnected_gradients="zero")
         if step.moved:
-            self.update.weights.assign(flatten([step.moved.get(p.span.start, w) for p, w in pairs]))
-        self.update.apply(gradients, rates)
+            moved = [step.moved.get(p.span.start, w) for p, w in pairs]
+            self.update.weights.assign(flatten(moved, self.xla))
+        self.update.apply(gradients, rates, self.xla)
         return value, outputs
 
 

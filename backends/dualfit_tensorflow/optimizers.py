@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
 
 from dualfit.spec.network import Network
 from dualfit.spec.optimizers import SGD, Optimizer, RMSprop
@@ -38,12 +39,12 @@ class Update:
         l1 = sum(p.l1 * tf.reduce_sum(tf.abs(w)) for p, w in pairs if p.l1)
         return l1 + sum(p.l2 * tf.reduce_sum(tf.square(w)) for p, w in pairs if p.l2)
 
-    def apply(self, gradients: list[tf.Tensor], rates: tf.Tensor) -> None:
+    def apply(self, gradients: list[tf.Tensor], rates: tf.Tensor, xla: bool) -> None:
         """Update the variables from a gradient for each parameter."""
         optimizer, (rate, epsilon, decay) = self.optimizer, tf.unstack(rates)
         if optimizer.clipnorm:
             gradients = [_limit(gradient, optimizer.clipnorm) for gradient in gradients]
-        g = flatten(gradients)
+        g = flatten(gradients, xla)
         if optimizer.global_clipnorm:
             g = _limit(g, optimizer.global_clipnorm)
         if optimizer.clipvalue:
@@ -81,9 +82,17 @@ class Update:
         return mean
 
 
-def flatten(parts: list[tf.Tensor]) -> tf.Tensor:
+def flatten(parts: list[tf.Tensor], xla: bool) -> tf.Tensor:
     """Join one tensor for each parameter into a flat one."""
-    return tf.concat([tf.reshape(part, [-1]) for part in parts], 0)
+    pieces = [tf.reshape(part, [-1]) for part in parts]
+    if not xla:
+        return tf.concat(pieces, 0)
+    # XLA compiles a concatenation to masked loads of every piece at every place. Where those fall
+    # on unmapped memory, which is a matter of luck, a step takes a hundred times longer.
+    flat, start = tf.zeros(sum(piece.shape[0] for piece in pieces), pieces[0].dtype), 0
+    for piece in pieces:
+        flat, start = dynamic_update_slice(flat, piece, [start]), start + piece.shape[0]
+    return flat
 
 
 def _limit(gradient: tf.Tensor, limit: float) -> tf.Tensor:

@@ -8,7 +8,6 @@ from dualfit.spec.randomness import dropout_pool
 from dualfit.spec.recipe import Recipe
 from dualfit.trainer import Block, Result
 from dualfit_torch import losses
-from dualfit_torch.devices import players
 from dualfit_torch.layers import Pass
 from dualfit_torch.optimizers import Update
 from dualfit_torch.tape import Tape
@@ -38,7 +37,7 @@ class Loop:
         for number in reversed(range(min(trained, default=len(backwards)), len(backwards))):
             dy = backwards[number](dy, number > trained[0])
         self.update = Update(tape, network, recipe.optimizer, self.state, gradient)
-        self.steps = players(tape)
+        self.tape = tape
 
         # Row n of each of these is the mask that starts at offset n of the pool.
         self.pools = []
@@ -60,8 +59,8 @@ class Loop:
         outputs = shares.new_empty(*rows.shape, self.y.shape[-1]) if block.keep_outputs else None
 
         self.state.copy_(state)
-        for start in range(0, len(rows), len(self.steps)):
-            count = min(len(self.steps), len(rows) - start)
+        for start in range(0, len(rows), self.tape.slots):
+            count = min(self.tape.slots, len(rows) - start)
             part = slice(start, start + count)
             targets = losses.dense_targets(self.loss, _gather(y, rows[part]), self.y.shape[-1])
             self.x[:count] = _gather(x, rows[part])
@@ -70,10 +69,10 @@ class Loop:
             self.update.rates[:count] = rates[part]
             self._stage_extras(count, sizes, offsets, part)
 
-            for number, step in enumerate(self.steps[:count], start):
-                step()
-                if number in marked:
-                    marked[number].copy_(self.state)
+            for slot in range(count):
+                self.tape.play(slot)
+                if start + slot in marked:
+                    marked[start + slot].copy_(self.state)
 
             made = self.outputs[:count]
             weighted = losses.row_losses(self.loss, made, targets).mul_(shares[part])

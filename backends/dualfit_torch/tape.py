@@ -60,6 +60,11 @@ class Tape:
             self.add(torch.bmm, left, right, out=result)
             self.add(Tensor.copy_, out, result)
 
+    def play(self, slot: int = 0) -> None:
+        """Make the calls for one slot."""
+        for call in self.calls[slot]:
+            call()
+
     def _record(
         self,
         function: Callable[..., object],

@@ -10,7 +10,7 @@ from dualfit.spec.checks import Array
 from dualfit.spec.recipe import Recipe
 from dualfit.trainer import Block, Data, Result, Trainer
 from dualfit_torch import losses
-from dualfit_torch.devices import execute, players, torch_device
+from dualfit_torch.devices import execute, torch_device
 from dualfit_torch.layers import Pass
 from dualfit_torch.loop import Loop
 from dualfit_torch.tape import Call, Tape
@@ -30,7 +30,7 @@ class TorchTrainer(Trainer):
     def __init__(self, recipe: Recipe, device: str) -> None:
         super().__init__(recipe, device)
         where, dtype = torch_device(device), getattr(torch, recipe.dtype)
-        self._gpu = where if where.type == "cuda" else None
+        self._gpu = where.type == "cuda"
         self._weights = torch.empty(1, 1, recipe.network.size, dtype=dtype, device=where)
         self._held: Array | None = None  # the array that _weights is a copy of
         # Rows are predicted in pieces whose widest layer fits a CPU's cache, or fills a GPU.
@@ -89,7 +89,7 @@ class TorchTrainer(Trainer):
 def _record(recipe: Recipe, weights: Tensor, rows: int) -> _Predictor:
     tape = Tape(weights, 1, rows)
     x, outputs, _ = Pass(tape, weights).record(recipe.stages, recipe.network.inputs)
-    return _Predictor(x[0, 0], outputs[0, 0], players(tape)[0] if recipe.stages else lambda: None)
+    return _Predictor(x[0, 0], outputs[0, 0], tape.play)
 
 
 def _round_up(rows: int) -> int:
