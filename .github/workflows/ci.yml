@@ -12,9 +12,6 @@ jobs:
   check:
     runs-on: ubuntu-latest
     timeout-minutes: 45
-    env:
-      # torch's CPU build, which is several gigabytes smaller.
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
