@@ -49,11 +49,11 @@ def check_callbacks(callbacks: Any) -> list[Callback]:
     """Return callbacks as a list, refusing hooks that would never be called."""
     if isinstance(callbacks, Callback | None):
         callbacks = [callbacks] if callbacks else []
-    listed = callbacks
-    if not isinstance(listed, list | tuple) or not all(isinstance(c, Callback) for c in listed):
+    listed = isinstance(callbacks, list | tuple)
+    if not listed or not all(isinstance(callback, Callback) for callback in callbacks):
         raise refuse("callbacks", "a list of objects from dualfit.callbacks", callbacks)
-    for callback in listed:
+    for callback in callbacks:
         for hook in dir(callback):
             if hook.startswith(("on_batch", "on_train_batch", "on_test", "on_predict")):
                 raise SettingError(f"{type(callback).__name__} defines {hook}. {EPOCHS_ONLY}")
-    return list(listed)
+    return list(callbacks)
