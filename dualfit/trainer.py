@@ -89,6 +89,12 @@ class Trainer(abc.ABC):
         """
 
 
+def round_up(rows: int) -> int:
+    """Round up to 1, 2, 3, 4, 6, 8, 12, 16 and so on, so that a backend meets few shapes."""
+    unit = 1 << max(0, (rows - 1).bit_length() - 2)
+    return -(-rows // unit) * unit
+
+
 Backend = str | type[Trainer]
 
 _chosen: Backend | None = None

@@ -3,11 +3,12 @@
 import functools
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from dualfit.spec.checks import Array
 from dualfit.spec.recipe import Recipe
-from dualfit.trainer import Block, Data, Result, Trainer
+from dualfit.trainer import Block, Data, Result, Trainer, round_up
 from dualfit_tensorflow import losses
 from dualfit_tensorflow.devices import find_devices, graph_of, placed_on
 from dualfit_tensorflow.layers import Chain
@@ -51,13 +52,18 @@ class TensorFlowTrainer(Trainer):
             if weights is not self._held[0]:
                 self._held = (weights, tf.constant(weights))
             predictor = self._predictor(len(weights) > 1, data.y is not None)
-            outputs, *rest = predictor(self._held[1], *self._on_device(data))
-            return outputs.numpy(), rest[0].numpy() if rest else None
+            # TensorFlow's CPU kernels keep about a megabyte for each number of rows they meet.
+            rows = len(data.x)
+            results = predictor(self._held[1], *self._on_device(data, round_up(rows) - rows))
+            outputs, *rest = (values.numpy()[:, :rows] for values in results)
+            return outputs, rest[0] if rest else None
 
-    def _on_device(self, data: Data) -> Any:
-        key = (self.name, self.device)
+    def _on_device(self, data: Data, padding: int = 0) -> Any:
+        key = (self.name, self.device, padding)
         if key not in data.copies:
-            data.copies[key] = [tf.constant(a) for a in (data.x, data.y) if a is not None]
+            arrays = [a for a in (data.x, data.y) if a is not None]
+            padded = (np.concatenate([a, a[:padding]]) if padding else a for a in arrays)
+            data.copies[key] = [tf.constant(a) for a in padded]
         return data.copies[key]
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dualfit.spec.checks import Array
 from dualfit.spec.recipe import Recipe
-from dualfit.trainer import Block, Data, Result, Trainer
+from dualfit.trainer import Block, Data, Result, Trainer, round_up
 from dualfit_torch import losses
 from dualfit_torch.devices import execute, torch_device
 from dualfit_torch.layers import Pass
@@ -75,7 +75,7 @@ class TorchTrainer(Trainer):
                 self._held = weights if len(weights) == 1 else None
             for start in range(0, rows, self._piece):
                 count = min(self._piece, rows - start)
-                predictor = self._predictor(min(self._piece, _round_up(count)))
+                predictor = self._predictor(min(self._piece, round_up(count)))
                 predictor.x[:count] = x[start : start + count]
                 predictor.play()
                 outputs[member, start : start + count] = predictor.outputs[:count]
@@ -90,9 +90,3 @@ def _record(recipe: Recipe, weights: Tensor, rows: int) -> _Predictor:
     tape = Tape(weights, 1, rows)
     x, outputs, _ = Pass(tape, weights).record(recipe.stages, recipe.network.inputs)
     return _Predictor(x[0, 0], outputs[0, 0], tape.play)
-
-
-def _round_up(rows: int) -> int:
-    """Round up to 1, 2, 3, 4, 6, 8, 12, 16 and so on, so that few tapes serve every count."""
-    unit = 1 << max(0, (rows - 1).bit_length() - 2)
-    return -(-rows // unit) * unit
