@@ -4,6 +4,9 @@ Let B be the largest whole-data loss among the model's first weights, this fit's
 an all-zero output. A run has diverged when its whole-data loss is not finite or passes 1e6 B; with
 SGD, also when it ends above 100 B, or above 2 B with its last step losses rising. Whole-data
 losses cost a pass, so they are taken only when the step losses give cause.
+
+B also counts the first weights nudged a little. With batch normalisation, each of these losses is
+the one that training sees, over an epoch's first steps.
 """
 
 import functools
