@@ -256,3 +256,34 @@ def test_a_small_file_that_claims_a_huge_model_is_refused_at_once():
         assert not {"torch", "tensorflow"} & sys.modules.keys()
     """)
     assert output.split() == ["refused"] * len(claims)
+
+
+PICKLED = json.loads(VERSION_1.with_name("version1-pickles.json").read_text())
+
+
+@pytest.mark.needs("torch")
+def test_a_pickle_from_the_first_release_opens_whole():
+    model = pickle.loads(VERSION_1.with_suffix(".pickle").read_bytes())
+    x, y = np.array(PICKLED["x"]), np.array(PICKLED["y"])
+    assert model.history.history == PICKLED["history"]
+    assert gap([model.predict(x)], [PICKLED["predictions"]]) < 1e-12
+    assert model.fit(x, y, 8, 3).history["loss"] == approx(PICKLED["next_losses"], rel=1e-10)
+
+
+@pytest.mark.needs("torch", "pandas", "sklearn")
+def test_so_does_an_estimator_that_joblib_dumped():
+    import joblib
+    import pandas as pd
+
+    expected = PICKLED["table"]
+    estimator = joblib.load(VERSION_1.with_name("version1-estimator.joblib"))
+    table = pd.DataFrame(expected["rows"])
+    assert estimator.predict(table) == approx(expected["predictions"], rel=1e-10)
+    estimator.partial_fit(table, expected["targets"])
+    assert estimator.predict(table) == approx(expected["next_predictions"], rel=1e-10)
+
+
+def test_a_version_1_file_keeps_its_floor_under_a_tiny_spread(backend):
+    model = dualfit.load(VERSION_1.with_name("version1-narrow.dualfit"), backend)
+    found = model.predict(np.array(PICKLED["x"]) * [1, 1e-10, 0])
+    assert gap([found], [PICKLED["narrow"]]) < 1e-12
