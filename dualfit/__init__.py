@@ -14,7 +14,6 @@ from dualfit import (
     optimizers,
     regularizers,
     saving,
-    unsupported,
     utils,
 )
 from dualfit.callbacks import (
@@ -26,7 +25,6 @@ from dualfit.callbacks import (
     ModelCheckpoint,
     ReduceLROnPlateau,
 )
-from dualfit.comparison import Comparison, compare
 from dualfit.errors import (
     BackendError,
     DataError,
@@ -37,6 +35,7 @@ from dualfit.errors import (
     SettingError,
     require,
 )
+from dualfit.graph import unsupported
 from dualfit.layers import (
     Activation,
     BatchNormalization,
@@ -50,14 +49,15 @@ from dualfit.layers import (
     ReLU,
     Softmax,
 )
-from dualfit.line import Line
-from dualfit.many import fit_many
-from dualfit.model import Sequential
-from dualfit.models import load
+from dualfit.models.line import Line
+from dualfit.models.loading import load
+from dualfit.models.model import Sequential
 from dualfit.optimizers import SGD, Adam, AdamW, RMSprop
+from dualfit.parity.comparison import Comparison, compare
 from dualfit.porting.convert import copy_weights, from_keras, from_torch
 from dualfit.porting.diagnosis import Diagnosis, diagnose
 from dualfit.trainer import Trainer, set_backend
+from dualfit.training.many import fit_many
 
 if TYPE_CHECKING:
     from dualfit.tables.estimators import DenseClassifier as DenseClassifier

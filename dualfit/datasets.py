@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit import unsupported
 from dualfit.errors import SettingError
-from dualfit.line import Line
-from dualfit.model import Sequential
-from dualfit.spec import checks
-from dualfit.spec.checks import Array
-from dualfit.spec.initializers import Constant
-from dualfit.spec.layers import Dense, Input
-from dualfit.spec.optimizers import SGD, Adam, Optimizer
+from dualfit.graph import checks, unsupported
+from dualfit.graph.checks import Array
+from dualfit.initializers import Constant
+from dualfit.layers.base import Dense, Input
+from dualfit.models.line import Line
+from dualfit.models.model import Sequential
+from dualfit.optimizers.base import SGD, Adam, Optimizer
 
 __all__ = ["Recipe", "Tutorial", "load", "names"]
 __getattr__ = unsupported.explain(__name__)

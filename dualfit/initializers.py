@@ -1,23 +1,182 @@
-"""Initializers, as in `keras.initializers`."""
+"""How start weights are drawn. The core draws them, so every backend starts alike."""
 
-from dualfit import unsupported
-from dualfit.spec.initializers import (
-    Constant,
-    GlorotNormal,
-    GlorotUniform,
-    HeNormal,
-    HeUniform,
-    Initializer,
-    LecunNormal,
-    LecunUniform,
-    Ones,
-    Orthogonal,
-    RandomNormal,
-    RandomUniform,
-    TruncatedNormal,
-    VarianceScaling,
-    Zeros,
-)
+from typing import Annotated, Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from dualfit.errors import SettingError
+from dualfit.graph import unsupported
+from dualfit.graph.checks import Array, Constants, Index, Positive, Real, Shape, one_of
+from dualfit.graph.description import Description, resolve
+
+Random: TypeAlias = "np.random.Generator"  # quoted: numpy.random loads on first use
+
+# The deviation of a standard normal that is cut at two deviations.
+_CUT_DEVIATION = 0.87962566103423978
+
+
+class Initializer(Description):
+    """A rule for start weights. One with a `seed` of its own ignores the model's."""
+
+    def draw(self, shape: Shape, random: Random) -> Array:
+        """Return float64 values of a shape."""
+        raise NotImplementedError
+
+
+class Zeros(Initializer):
+    """All 0."""
+
+    def draw(self, shape: Shape, random: Random) -> Array:
+        return np.zeros(shape)
+
+
+class Ones(Initializer):
+    """All 1."""
+
+    def draw(self, shape: Shape, random: Random) -> Array:
+        return np.ones(shape)
+
+
+class Constant(Initializer):
+    """One number everywhere, or an array that broadcasts to the weight's shape."""
+
+    value: Constants = 0.0
+
+    def draw(self, shape: Shape, random: Random) -> Array:
+        try:
+            return np.broadcast_to(self.value, shape).copy()
+        except ValueError:
+            raise SettingError(
+                f"Constant's value has shape {np.shape(self.value)}, but the weight has shape "
+                f"{shape}; give one number, or an array of that shape."
+            ) from None
+
+
+class RandomUniform(Initializer):
+    """Uniform between `minval` and `maxval`."""
+
+    minval: Real = -0.05
+    maxval: Real = 0.05
+    seed: Index | None = None
+
+    def draw(self, shape: Shape, random: Random) -> Array:
+        return self.minval + (self.maxval - self.minval) * random.random(shape)
+
+
+class RandomNormal(Initializer):
+    """Normal."""
+
+    mean: Real = 0.0
+    stddev: Positive = 0.05
+    seed: Index | None = None
+
+    def draw(self, shape: Shape, random: Random) -> Array:
+        return random.normal(self.mean, self.stddev, shape)
+
+
+class TruncatedNormal(RandomNormal):
+    """Normal, with values beyond two deviations drawn again."""
+
+    def draw(self, shape: Shape, random: Random) -> Array:
+        values = random.standard_normal(shape)
+        while (far := np.abs(values) > 2).any():
+            values[far] = random.standard_normal(np.count_nonzero(far))
+        return self.mean + self.stddev * values
+
+
+class VarianceScaling(Initializer):
+    """Variance `scale / n`, where n counts the inputs, the units, or their mean."""
+
+    scale: Positive = 1.0
+    mode: Annotated[str, one_of("fan_in", "fan_out", "fan_avg")] = "fan_in"
+    distribution: Annotated[
+        str, one_of("truncated_normal", "untruncated_normal", "normal", "uniform")
+    ] = "truncated_normal"
+    seed: Index | None = None
+
+    def draw(self, shape: Shape, random: Random) -> Array:
+        fans = {"fan_in": shape[0], "fan_out": shape[-1], "fan_avg": (shape[0] + shape[-1]) / 2}
+        deviation = (self.scale / fans[self.mode]) ** 0.5
+        if self.distribution == "uniform":
+            return random.uniform(-deviation * 3**0.5, deviation * 3**0.5, shape)
+        if self.distribution == "untruncated_normal":
+            return random.normal(0, deviation, shape)
+        return TruncatedNormal(0, deviation / _CUT_DEVIATION).draw(shape, random)
+
+
+class _Named(Initializer):
+    seed: Index | None = None
+    _rule: ClassVar[VarianceScaling]
+
+    def draw(self, shape: Shape, random: Random) -> Array:
+        return self._rule.draw(shape, random)
+
+
+class GlorotUniform(_Named):
+    """Uniform with variance 2 / (inputs + units): the default for kernels."""
+
+    _rule = VarianceScaling(1, "fan_avg", "uniform")
+
+
+class GlorotNormal(_Named):
+    """Truncated normal with variance 2 / (inputs + units)."""
+
+    _rule = VarianceScaling(1, "fan_avg")
+
+
+class HeUniform(_Named):
+    """Uniform with variance 2 / inputs."""
+
+    _rule = VarianceScaling(2, "fan_in", "uniform")
+
+
+class HeNormal(_Named):
+    """Truncated normal with variance 2 / inputs."""
+
+    _rule = VarianceScaling(2, "fan_in")
+
+
+class LecunUniform(_Named):
+    """Uniform with variance 1 / inputs."""
+
+    _rule = VarianceScaling(1, "fan_in", "uniform")
+
+
+class LecunNormal(_Named):
+    """Truncated normal with variance 1 / inputs."""
+
+    _rule = VarianceScaling(1, "fan_in")
+
+
+class Orthogonal(Initializer):
+    """Orthonormal rows or columns, times `gain`."""
+
+    gain: Real = 1.0
+    seed: Index | None = None
+
+    def draw(self, shape: Shape, random: Random) -> Array:
+        if len(shape) != 2:
+            raise SettingError("Orthogonal is for kernels; use 'zeros' for a bias.")
+        q, r = np.linalg.qr(random.standard_normal((max(shape), min(shape))))
+        matrix: Array = self.gain * q * np.sign(np.diag(r))
+        return matrix if shape[0] >= shape[1] else matrix.T
+
+
+_ALIASES = {"normal": "random_normal", "uniform": "random_uniform", "zero": "zeros", "one": "ones"}
+
+
+def get(value: Any, label: str = "initializer") -> Initializer:
+    """Return the initializer that an object, a name or a config stands for."""
+    return resolve(Initializer, label, value, _ALIASES)
+
+
+def _check(label: str, value: Any) -> Initializer | str:
+    initializer = get(value, label)
+    return value if isinstance(value, str) else initializer  # a name prints as it was written
+
+
+AnyInitializer = Annotated[Initializer | str, _check]
+
 
 __all__ = [
     "Constant",

@@ -17,8 +17,8 @@ from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from dualfit.errors import BackendError, install_command, nearest
-from dualfit.spec.checks import Array, refuse
-from dualfit.spec.recipe import Recipe
+from dualfit.graph.checks import Array, refuse
+from dualfit.graph.recipe import Recipe
 
 BUILT_IN = ("torch", "tensorflow")
 

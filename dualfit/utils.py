@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from dualfit import unsupported
+from dualfit.data.arrays import Source
 from dualfit.errors import DataError
-from dualfit.spec import checks
-from dualfit.spec.arrays import Source
-from dualfit.spec.checks import Array
-from dualfit.spec.randomness import set_random_seed
+from dualfit.graph import checks, unsupported
+from dualfit.graph.checks import Array
+from dualfit.graph.randomness import set_random_seed
 
 __all__ = ["set_random_seed", "to_categorical"]
 __getattr__ = unsupported.explain(__name__)

@@ -9,7 +9,7 @@ import math
 import keras
 import tensorflow as tf
 
-from dualfit.spec.layers import SELU_ALPHA, SELU_SCALE, Function
+from dualfit.layers.base import SELU_ALPHA, SELU_SCALE, Function
 
 
 def activate(f: Function, x: tf.Tensor) -> tf.Tensor:

@@ -5,13 +5,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from dualfit.spec.code import Call
-from dualfit.spec.description import Description
-from dualfit.spec.initializers import Initializer
-from dualfit.spec.layers import Layer
-from dualfit.spec.optimizers import Optimizer
-from dualfit.spec.regularizers import Regularizer
-from dualfit.spec.schedules import LearningRateSchedule
+from dualfit.graph.code import Call
+from dualfit.graph.description import Description
+from dualfit.initializers import Initializer
+from dualfit.layers.base import Layer
+from dualfit.optimizers.base import Optimizer
+from dualfit.optimizers.schedules import LearningRateSchedule
+from dualfit.regularizers import Regularizer
 
 NAMES = {"keras": keras, "np": np}
 

@@ -7,11 +7,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from dualfit.spec.layers import BatchNormalization, Dense, Dropout
-from dualfit.spec.network import Stage
-from dualfit.spec.normalization import Normalization
-from dualfit.spec.randomness import dropout_pool
-from dualfit.spec.recipe import Recipe
+from dualfit.graph.network import Stage
+from dualfit.graph.randomness import dropout_pool
+from dualfit.graph.recipe import Recipe
+from dualfit.layers.base import BatchNormalization, Dense, Dropout
+from dualfit.layers.normalization import Normalization
 from dualfit_tensorflow.activations import activate
 from dualfit_tensorflow.calls import NAMES, layer_call
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dualfit.spec.checks import Array
+from dualfit.graph.checks import Array
 from dualfit.trainer import Block, Result
 from dualfit_tensorflow import losses
 from dualfit_tensorflow.devices import graph_of

@@ -4,8 +4,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dualfit.spec import losses
-from dualfit.spec.losses import Loss
+from dualfit import losses
+from dualfit.losses import Loss
 
 
 def dense_targets(loss: Loss, y: tf.Tensor, outputs: int) -> tf.Tensor:

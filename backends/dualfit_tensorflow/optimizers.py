@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
 
-from dualfit.spec.network import Network
-from dualfit.spec.optimizers import SGD, Optimizer, RMSprop
+from dualfit.graph.network import Network
+from dualfit.optimizers.base import SGD, Optimizer, RMSprop
 from dualfit_tensorflow.calls import NAMES, optimizer_call
 
 # The core corrects Adam's bias in float64. This late in a run, Keras's correction is exactly 1.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dualfit.spec.checks import Array
-from dualfit.spec.recipe import Recipe
+from dualfit.graph.checks import Array
+from dualfit.graph.recipe import Recipe
 from dualfit.trainer import Block, Data, Result, Trainer, round_up
 from dualfit_tensorflow import losses
 from dualfit_tensorflow.devices import find_devices, graph_of, placed_on

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dualfit.spec.layers import SELU_ALPHA, SELU_SCALE, Function
+from dualfit.layers.base import SELU_ALPHA, SELU_SCALE, Function
 from dualfit_torch.standalone import BoundedReLU
 from dualfit_torch.tape import Tape
 

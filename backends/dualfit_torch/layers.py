@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dualfit.spec.layers import BatchNormalization, Dense, Dropout, LayerNormalization
-from dualfit.spec.network import Stage
-from dualfit.spec.normalization import Normalization
+from dualfit.graph.network import Stage
+from dualfit.layers.base import BatchNormalization, Dense, Dropout, LayerNormalization
+from dualfit.layers.normalization import Normalization
 from dualfit_torch.activations import activate
 from dualfit_torch.tape import Tape
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dualfit.spec.randomness import dropout_pool
-from dualfit.spec.recipe import Recipe
+from dualfit.graph.randomness import dropout_pool
+from dualfit.graph.recipe import Recipe
 from dualfit.trainer import Block, Result
 from dualfit_torch import losses
 from dualfit_torch.layers import Pass

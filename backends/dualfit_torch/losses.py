@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from dualfit.spec import losses
-from dualfit.spec.losses import Loss
+from dualfit import losses
+from dualfit.losses import Loss
 from dualfit_torch.tape import Tape
 
 

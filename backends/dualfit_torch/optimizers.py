@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dualfit.spec.network import Network
-from dualfit.spec.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from dualfit.graph.network import Network
+from dualfit.optimizers.base import SGD, Adam, AdamW, Optimizer, RMSprop
 from dualfit_torch.tape import Tape
 
 

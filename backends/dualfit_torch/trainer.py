@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dualfit.spec.checks import Array
-from dualfit.spec.recipe import Recipe
+from dualfit.graph.checks import Array
+from dualfit.graph.recipe import Recipe
 from dualfit.trainer import Block, Data, Result, Trainer, round_up
 from dualfit_torch import losses
 from dualfit_torch.devices import execute, torch_device

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import typer
 
 from dualfit.cli.commands import app
+from dualfit.display.progress import printable
 from dualfit.errors import DualfitError
-from dualfit.training.progress import printable
 
 
 def main() -> NoReturn:

@@ -9,13 +9,15 @@ import typer
 from typer import Argument, Option
 
 import dualfit
-from dualfit import checkpoint, datasets, parity
+from dualfit import datasets
+from dualfit.display.progress import printable
 from dualfit.errors import BackendError, FileError, require
-from dualfit.export import FORMATS, weights_path
-from dualfit.files import check_writable
-from dualfit.spec.checks import one_of
+from dualfit.graph.checks import one_of
+from dualfit.parity import tutorials as parity
+from dualfit.porting.export import FORMATS, weights_path
+from dualfit.saving import checkpoint
+from dualfit.saving.files import check_writable
 from dualfit.trainer import check_device, choose_backend, installed_backends
-from dualfit.training.progress import printable
 
 app = typer.Typer(
     help=dualfit.__doc__,
@@ -213,7 +215,7 @@ def _plots(path: Path | None) -> Any:
     """Return the plots module if a picture is wanted, having checked that it can be saved."""
     if path is None:
         return None
-    plots = require("dualfit.plots", "plot")
+    plots = require("dualfit.display.plots", "plot")
     plots.check_picture(path)
     return plots
 

@@ -1,8 +1,8 @@
 """Optimizers, as in `keras.optimizers`."""
 
-from dualfit import unsupported
+from dualfit.graph import unsupported
 from dualfit.optimizers import schedules
-from dualfit.spec.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from dualfit.optimizers.base import SGD, Adam, AdamW, Optimizer, RMSprop, get
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "schedules"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "get", "schedules"]
 __getattr__ = unsupported.explain(__name__)

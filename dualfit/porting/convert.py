@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from dualfit.errors import SettingError, warn
-from dualfit.files import check_path
-from dualfit.model import Sequential
-from dualfit.spec.blueprint import Blueprint, holding
-from dualfit.spec.checks import strict
-from dualfit.spec.layers import Activation, Dense, Input, Layer
+from dualfit.graph.blueprint import Blueprint, holding
+from dualfit.graph.checks import strict
+from dualfit.layers.base import Activation, Dense, Input, Layer
+from dualfit.metrics.base import get_all
+from dualfit.models.model import Sequential
+from dualfit.saving.files import check_path
 from dualfit.trainer import Backend, backend_module
 from dualfit.training.learner import State
-from dualfit.training.metrics import get_all
 
 
 @strict

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.display import Report
+from dualfit.data.arrays import Source
+from dualfit.data.examples import Examples
+from dualfit.display.progress import printable
+from dualfit.display.reports import Report
 from dualfit.errors import DataError, SettingError
-from dualfit.gaps import Gaps
+from dualfit.graph import checks
+from dualfit.graph.blueprint import Blueprint, UnconvertibleError
+from dualfit.graph.checks import Array
+from dualfit.graph.recipe import Recipe
+from dualfit.layers.normalization import Normalization
+from dualfit.losses import Categorical, SparseCategoricalCrossentropy
+from dualfit.parity.gaps import Gaps
 from dualfit.porting import structure, training
 from dualfit.porting.findings import KERAS_LOSS, KINDS, REBUILD, Finding
-from dualfit.spec import checks
-from dualfit.spec.arrays import Source
-from dualfit.spec.blueprint import Blueprint, UnconvertibleError
-from dualfit.spec.checks import Array
-from dualfit.spec.losses import Categorical, SparseCategoricalCrossentropy
-from dualfit.spec.normalization import Normalization
-from dualfit.spec.recipe import Recipe
 from dualfit.trainer import backend_module
-from dualfit.training.examples import Examples
-from dualfit.training.progress import printable
 
 BATCH = 32
 UNSEEN = (

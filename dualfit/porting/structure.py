@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, REBUILD, Finding
-from dualfit.spec.blueprint import Blueprint, holding
-from dualfit.spec.checks import Array, Shape
-from dualfit.spec.code import inline
-from dualfit.spec.layers import (
+from dualfit.graph.blueprint import Blueprint, holding
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.code import inline
+from dualfit.layers.base import (
     Activation,
     BatchNormalization,
     Dense,
@@ -21,8 +20,9 @@ from dualfit.spec.layers import (
     Layer,
     LayerNormalization,
 )
-from dualfit.spec.losses import Crossentropy
-from dualfit.spec.normalization import Normalization
+from dualfit.layers.normalization import Normalization
+from dualfit.losses import Crossentropy
+from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, REBUILD, Finding
 from dualfit.trainer import backend_module
 
 _SQUASHES = ("softmax", "sigmoid")

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dualfit.graph.blueprint import Blueprint
+from dualfit.losses import Categorical, Loss
+from dualfit.optimizers.base import SGD, Adam, Optimizer
 from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, Finding
 from dualfit.porting.structure import differ
-from dualfit.spec.blueprint import Blueprint
-from dualfit.spec.losses import Categorical, Loss
-from dualfit.spec.optimizers import SGD, Adam, Optimizer
 
 # For each plain setting: the kind of finding, and torch's key for it.
 _SETTINGS = {

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from dualfit.errors import DataError, nearest
-from dualfit.spec import checks
-from dualfit.spec.checks import Array
+from dualfit.graph import checks
+from dualfit.graph.checks import Array
 from dualfit.tables import values
 
 MAX_CATEGORIES = 256

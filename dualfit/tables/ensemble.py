@@ -9,14 +9,14 @@ from scipy.linalg import block_diag
 
 from dualfit.callbacks import EarlyStopping
 from dualfit.errors import DivergenceError
-from dualfit.many import fit_many
-from dualfit.model import Sequential
-from dualfit.spec.checks import Array
-from dualfit.spec.layers import Dense, Dropout, Input
-from dualfit.spec.losses import Loss
-from dualfit.spec.optimizers import AdamW
-from dualfit.spec.schedules import CosineDecay
+from dualfit.graph.checks import Array
+from dualfit.layers.base import Dense, Dropout, Input
+from dualfit.losses import Loss
+from dualfit.models.model import Sequential
+from dualfit.optimizers.base import AdamW
+from dualfit.optimizers.schedules import CosineDecay
 from dualfit.tables.rows import Folds
+from dualfit.training.many import fit_many
 
 MEMBERS = 4
 

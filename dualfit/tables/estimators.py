@@ -12,19 +12,19 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from dualfit.data.arrays import Source
+from dualfit.data.targets import row_weights
+from dualfit.display.progress import Verbose, check_verbose
 from dualfit.errors import DataError, DualfitError, SettingError
-from dualfit.model import Sequential
-from dualfit.spec import checks
-from dualfit.spec.arrays import Source
-from dualfit.spec.checks import Array
-from dualfit.spec.layers import Dense
-from dualfit.spec.randomness import draw_seed
+from dualfit.graph import checks
+from dualfit.graph.checks import Array
+from dualfit.graph.randomness import draw_seed
+from dualfit.layers.base import Dense
+from dualfit.models.model import Sequential
 from dualfit.tables import columns, fitting, rows
 from dualfit.tables.linear import LeastSquares
 from dualfit.tables.model import as_frame, outputs
 from dualfit.trainer import Backend, check_device, choose_backend
-from dualfit.training.progress import Verbose, check_verbose
-from dualfit.training.targets import row_weights
 
 
 @contextlib.contextmanager

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from dualfit.model import Sequential
-from dualfit.spec import losses
-from dualfit.spec.checks import Array
-from dualfit.spec.layers import Dense, Input, Layer
-from dualfit.spec.normalization import Normalization
-from dualfit.spec.optimizers import Adam
+from dualfit import losses
+from dualfit.graph.checks import Array
+from dualfit.layers.base import Dense, Input, Layer
+from dualfit.layers.normalization import Normalization
+from dualfit.models.model import Sequential
+from dualfit.optimizers.base import Adam
 from dualfit.tables import columns, ensemble, rows
 from dualfit.tables.ensemble import Weights
 from dualfit.tables.linear import cross_entropy, logistic, ridge

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from dualfit.spec.checks import Array
+from dualfit.graph.checks import Array
 
 _RANK = 1e-11  # directions weaker than this share of the strongest count as collinear
 

@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dualfit import checkpoint, records
+from dualfit.data.arrays import WINDOW
 from dualfit.errors import DataError, warn
-from dualfit.export import export
-from dualfit.files import PathLike, check_path
-from dualfit.model import Sequential
-from dualfit.spec.arrays import WINDOW
-from dualfit.spec.checks import Array
+from dualfit.graph.checks import Array
+from dualfit.models import records
+from dualfit.models.model import Sequential
+from dualfit.porting.export import export
+from dualfit.saving import checkpoint
+from dualfit.saving.files import PathLike, check_path
 from dualfit.tables.cells import Reader, Style
 from dualfit.tables.columns import Column, ColumnPlan
 from dualfit.tables.loading import fetch

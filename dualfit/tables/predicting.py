@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dualfit.display.progress import printable
 from dualfit.errors import warn
-from dualfit.files import FORMULA, NUMBER, replacing, spreadsheet_text
+from dualfit.saving.files import FORMULA, NUMBER, replacing, spreadsheet_text
 from dualfit.tables import layout
 from dualfit.tables.cells import Reader
 from dualfit.tables.loading import unique_names
 from dualfit.tables.model import TableModel
 from dualfit.tables.sheet import Format, Sheet, open_sheet, quoted
-from dualfit.training.progress import printable
 
 WINDOW = 2**21  # values read at a time
 

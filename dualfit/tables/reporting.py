@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dualfit.display import Report
+from dualfit.display.reports import Report
 from dualfit.errors import DataError
 from dualfit.tables.study import Scores, Study
 from dualfit.tables.values import as_labels

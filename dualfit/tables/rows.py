@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dualfit.spec.checks import Array
+from dualfit.graph.checks import Array
 
 MAX_VALIDATION = 5000  # rows in a fold; more would not choose a better epoch
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from dualfit.errors import DataError, SettingError
-from dualfit.spec.checks import Array, one_of
+from dualfit.graph.checks import Array, one_of
 from dualfit.tables import columns, rows
 from dualfit.tables.estimators import DenseClassifier, DenseRegressor
 from dualfit.tables.loading import Table

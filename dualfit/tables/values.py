@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dualfit.errors import DataError, warn
-from dualfit.spec.checks import Array
+from dualfit.graph.checks import Array
 
 # Ways of writing that a value is missing, in lower case. "None" is too often a real category.
 MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "?", "-", "--", ".", "#n/a", "<na>", "nat")

@@ -1,1 +1,1 @@
-"""Deciding what a backend computes: input checks, the plan of steps, the fit loop and metrics."""
+"""Deciding what a backend computes: the plan of steps, the fit loop and divergence."""

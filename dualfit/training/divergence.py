@@ -14,13 +14,13 @@ import math
 
 import numpy as np
 
+from dualfit.data.arrays import WINDOW
 from dualfit.errors import DivergenceError
-from dualfit.spec.arrays import WINDOW
-from dualfit.spec.checks import Array
-from dualfit.spec.layers import BatchNormalization, Dense
-from dualfit.spec.losses import Crossentropy, MeanSquaredError
-from dualfit.spec.optimizers import SGD
-from dualfit.spec.randomness import generator
+from dualfit.graph.checks import Array
+from dualfit.graph.randomness import generator
+from dualfit.layers.base import BatchNormalization, Dense
+from dualfit.losses import Crossentropy, MeanSquaredError
+from dualfit.optimizers.base import SGD
 from dualfit.training.inference import score
 from dualfit.training.learner import Learner, State
 from dualfit.training.plan import Plan, stack

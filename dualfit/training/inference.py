@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.spec.arrays import WINDOW, Source
-from dualfit.spec.checks import Array
-from dualfit.spec.recipe import Recipe
+from dualfit.data import inputs
+from dualfit.data.arrays import WINDOW, Source
+from dualfit.data.examples import Part
+from dualfit.display.progress import Bar, Verbose
+from dualfit.graph.checks import Array
+from dualfit.graph.recipe import Recipe
+from dualfit.metrics.base import Metric, Tally
 from dualfit.trainer import Data, Trainer
-from dualfit.training import inputs
-from dualfit.training.examples import Part
 from dualfit.training.learner import Learner
-from dualfit.training.metrics import Metric, Tally
-from dualfit.training.progress import Bar, Verbose
 
 
 def predict(model: Learner, x: Any, verbose: Verbose) -> Array:

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualfit.callbacks.history import History
 from dualfit.errors import LEFT_OUT, SettingError
-from dualfit.spec import checks
-from dualfit.spec.checks import Array, Shape
-from dualfit.spec.description import snake_case
-from dualfit.spec.layers import Input, Layer
-from dualfit.spec.losses import Loss
-from dualfit.spec.network import MAX_LAYERS, Network
-from dualfit.spec.normalization import Normalization
-from dualfit.spec.optimizers import Optimizer
-from dualfit.spec.randomness import draw_seed
-from dualfit.spec.recipe import Recipe, output_head
+from dualfit.graph import checks
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.description import snake_case
+from dualfit.graph.network import MAX_LAYERS, Network
+from dualfit.graph.randomness import draw_seed
+from dualfit.graph.recipe import Recipe, output_head
+from dualfit.layers.base import Input, Layer
+from dualfit.layers.normalization import Normalization
+from dualfit.losses import Loss
+from dualfit.metrics.base import Metric
+from dualfit.optimizers.base import Optimizer
 from dualfit.trainer import Backend, Trainer, check_device, choose_backend, find_device, get_trainer
-from dualfit.training.history import History
-from dualfit.training.metrics import Metric
 
 
 class State(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
+from dualfit.display.progress import Bar, Verbose
 from dualfit.trainer import get_trainer
 from dualfit.training import plan
-from dualfit.training.progress import Bar, Verbose
 from dualfit.training.run import Run
 
 

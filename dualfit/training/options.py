@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from dualfit.display.progress import Verbose, check_verbose
 from dualfit.errors import SettingError
-from dualfit.spec import checks
-from dualfit.training.progress import Verbose, check_verbose
+from dualfit.graph import checks
 
 
 class FitOptions:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.spec.checks import Array
-from dualfit.spec.randomness import dropout_offsets, generator
-from dualfit.spec.recipe import Recipe
+from dualfit.data.examples import Part, batched
+from dualfit.graph.checks import Array
+from dualfit.graph.randomness import dropout_offsets, generator
+from dualfit.graph.recipe import Recipe
 from dualfit.trainer import Block, Data
-from dualfit.training.examples import Part, batched
 from dualfit.training.learner import State
 from dualfit.training.shuffling import Shuffle
 

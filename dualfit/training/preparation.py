@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from dualfit.data import inputs, targets
+from dualfit.data.arrays import Source
+from dualfit.data.examples import RESIDENT, Examples, Part
 from dualfit.errors import DataError, SettingError, warn
-from dualfit.spec.arrays import Source
-from dualfit.spec.checks import Array
-from dualfit.spec.losses import Crossentropy
-from dualfit.spec.recipe import Recipe
-from dualfit.training import inputs, targets
-from dualfit.training.examples import RESIDENT, Examples, Part
+from dualfit.graph.checks import Array
+from dualfit.graph.recipe import Recipe
+from dualfit.losses import Crossentropy
 from dualfit.training.learner import Learner
 from dualfit.training.options import FitOptions
 

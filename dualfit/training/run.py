@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from dualfit.callbacks.base import Callback, Logs
+from dualfit.callbacks.history import History
+from dualfit.data.examples import Part
+from dualfit.display.progress import format_logs
 from dualfit.errors import DivergenceError, SettingError
-from dualfit.spec.checks import Array
-from dualfit.training.callback import Callback, Logs
+from dualfit.graph.checks import Array
+from dualfit.metrics.base import Tally, metric_names
 from dualfit.training.divergence import Watch
-from dualfit.training.examples import Part
-from dualfit.training.history import History
 from dualfit.training.inference import score
 from dualfit.training.learner import Learner, State
-from dualfit.training.metrics import Tally, metric_names
 from dualfit.training.options import FitOptions
 from dualfit.training.plan import Plan, Steps
-from dualfit.training.progress import format_logs
 
 
 class Run:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dualfit.spec.checks import Array
-from dualfit.spec.randomness import generator
+from dualfit.graph.checks import Array
+from dualfit.graph.randomness import generator
 
 # Few rows: one generator shuffles as many epochs as hold this many, since making one is slow.
 GROUP = 2**13

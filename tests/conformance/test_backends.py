@@ -9,7 +9,7 @@ import dualfit
 import dualfit_numpy
 from cases import CASES
 from dualfit import SGD, Adam, Dense, Input, Sequential, compare, fit_many, losses
-from dualfit.comparison import side_by_side
+from dualfit.parity.comparison import side_by_side
 from dualfit.trainer import trainer_class
 from helpers import gap, identical, need, regression, small_model
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import dualfit
 from dualfit import Sequential, layers, losses, optimizers
-from dualfit.comparison import side_by_side
-from dualfit.spec.layers import ACTIVATIONS
+from dualfit.layers.base import ACTIVATIONS
+from dualfit.parity.comparison import side_by_side
 from helpers import identical
 
 LAYERS = st.one_of(

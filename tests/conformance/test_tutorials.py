@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 from dualfit import SGD, Adam, Dense, Normalization, Sequential, datasets
-from dualfit.comparison import side_by_side
+from dualfit.parity.comparison import side_by_side
 from helpers import public_data
 
 

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import dualfit
-from dualfit import DualfitError, FileError, checkpoint, layers
+from dualfit import DualfitError, FileError, layers
+from dualfit.saving import checkpoint
 from helpers import ROOT, gap, identical, regression, run_code, small_model
 
 VERSION_1 = ROOT / "tests/fixtures/version1.dualfit"

@@ -229,9 +229,9 @@ def test_data_in_windows_gives_the_same_bits(on, monkeypatch):
     whole, windowed = (small_model(metrics=["mae", "r2"], **on) for _ in range(2))
     expected = whole.fit(x, y, **arguments).history
     for name in (
-        "training.examples.RESIDENT_MAPPED",
-        "training.examples.WINDOW",
-        "spec.arrays.WINDOW",
+        "data.examples.RESIDENT_MAPPED",
+        "data.examples.WINDOW",
+        "data.arrays.WINDOW",
         "training.plan.BLOCK_VALUES",
     ):
         monkeypatch.setattr(f"dualfit.{name}", 200)
@@ -245,7 +245,9 @@ def test_data_in_windows_gives_the_same_bits(on, monkeypatch):
 def test_a_memory_map_far_larger_than_the_memory_allowed(backend):
     output = run_code(f"""
         import resource, numpy as np
-        from dualfit import Dense, Normalization, Sequential
+        from dualfit import Dense
+        from dualfit import Normalization
+        from dualfit import Sequential
         rows, width = 2**19, 1024  # 2 GiB, nearly all of it a hole in the file
         x = np.memmap("x", "float32", "w+", shape=(rows, width))
         x[::997, 0] = 1

@@ -188,7 +188,8 @@ def test_an_output_that_cannot_reach_the_targets(activation, on):
 
 def test_the_same_seed(backend, device, capsys):
     code = f"""if True:
-        from dualfit import Dense, Sequential
+        from dualfit import Dense
+        from dualfit import Sequential
         layers = [Dense(4, "tanh"), Dense(1)]
         model = Sequential(layers, seed=7, backend={backend!r}, device={device!r})
         model.compile("adam", "mse")

@@ -51,7 +51,7 @@ def test_the_width_comes_from_the_first_layer_or_the_first_data(first):
 def test_a_drawn_seed_is_kept_and_can_be_made_repeatable(monkeypatch):
     model = Sequential([Input((3,)), Dense(2)])
     assert identical(model, Sequential([Input((3,)), Dense(2)], seed=model.seed))
-    monkeypatch.setattr("dualfit.spec.randomness._seeds", None)
+    monkeypatch.setattr("dualfit.graph.randomness._seeds", None)
     seeds = []
     for _ in range(2):
         dualfit.utils.set_random_seed(3)
@@ -195,7 +195,7 @@ def test_timestamps_keep_their_digits_behind_normalization(backend):
 
 
 def test_adapt_is_exact_across_windows_and_leaves_a_constant_unscaled(monkeypatch):
-    monkeypatch.setattr("dualfit.spec.arrays.WINDOW", 14)
+    monkeypatch.setattr("dualfit.data.arrays.WINDOW", 14)
     x, scaling = np.column_stack([regression()[1] + 1e8, np.full(50, 0.1)]), Normalization()
     scaling.adapt(x)
     assert_allclose(scaling.get_weights()[:2], [x.mean(0), [x[:, 0].var(), 0]], rtol=1e-12)
@@ -260,7 +260,7 @@ def test_large_float32_products_are_right(on):
         [Dense(200, "tanh"), Dense(260, "tanh"), Dense(1)], **on | {"dtype": "float32"}
     )
     model.compile("sgd", "mse")
-    result = dualfit.comparison.side_by_side(
+    result = dualfit.parity.comparison.side_by_side(
         [model.to(), model.to("numpy", "cpu")], x, y, batch_size=600, epochs=3
     )
     assert result.agree, result

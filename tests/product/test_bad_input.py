@@ -8,7 +8,7 @@ import pytest
 
 import dualfit
 from dualfit import DataError, Dense, DualfitError, Input, Sequential, SettingError, callbacks
-from dualfit.spec.description import Description
+from dualfit.graph.description import Description
 from helpers import identical, regression, small_model
 
 X, Y = regression(20)

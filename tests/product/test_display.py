@@ -11,7 +11,7 @@ import pytest
 
 import dualfit
 from dualfit import Dense, Sequential
-from dualfit.training import progress
+from dualfit.display import progress
 from helpers import PATHS, regression, small_model
 
 ON = {"backend": "numpy"}
@@ -60,7 +60,7 @@ def test_a_summary_keeps_names_as_text(capsys):
     text = capsys.readouterr().out
     assert re.search(r"inner/\[red\]<b>\\x1b\[2J +Dense, relu +\(None, 4\) +16", text)
     assert "Total params: 21 (16 trainable)" in text
-    assert "<b>\x1b" not in dualfit.summary.summarize(model)._repr_html_()
+    assert "<b>\x1b" not in dualfit.models.summary.summarize(model)._repr_html_()
 
 
 @pytest.mark.needs("torch", "ipykernel")
@@ -70,7 +70,7 @@ def test_a_notebook_gets_a_bar_and_tables():
     cell = f"""
 import sys; sys.path[:0] = {[str(path) for path in PATHS]}
 import dualfit, helpers
-dualfit.training.progress.PATIENCE = 0
+dualfit.display.progress.PATIENCE = 0
 model, data = helpers.small_model(device="cpu"), helpers.regression()
 model.fit(*data, 1, 400)
 model.summary()

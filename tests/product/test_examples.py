@@ -31,7 +31,7 @@ KERAS_SCRIPTS = {
 
 @pytest.fixture
 def output_of(capsys, monkeypatch):
-    monkeypatch.setattr("dualfit.spec.randomness._seeds", None)
+    monkeypatch.setattr("dualfit.graph.randomness._seeds", None)
 
     def run(path):
         runpy.run_path(str(path), run_name="__main__")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import dualfit
-from dualfit.spec.randomness import dropout_pool
+from dualfit.graph.randomness import dropout_pool
 from dualfit.training.options import FitOptions
 from dualfit.training.plan import Plan
 from dualfit.training.preparation import Preparation

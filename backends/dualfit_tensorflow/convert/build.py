@@ -9,15 +9,15 @@ from typing import Any
 import keras
 import numpy as np
 
+from dualfit import losses
 from dualfit.errors import warn
-from dualfit.spec import losses
-from dualfit.spec.blueprint import Blueprint
-from dualfit.spec.checks import Array
-from dualfit.spec.code import Call
-from dualfit.spec.layers import Layer
-from dualfit.spec.normalization import Normalization
-from dualfit.spec.optimizers import SGD, Adam, RMSprop
-from dualfit.spec.regularizers import L1L2
+from dualfit.graph.blueprint import Blueprint
+from dualfit.graph.checks import Array
+from dualfit.graph.code import Call
+from dualfit.layers.base import Layer
+from dualfit.layers.normalization import Normalization
+from dualfit.optimizers.base import SGD, Adam, RMSprop
+from dualfit.regularizers import L1L2
 from dualfit_tensorflow.calls import NAMES, layer_call, optimizer_call
 
 

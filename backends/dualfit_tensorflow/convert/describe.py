@@ -6,15 +6,15 @@ from typing import Any
 import keras
 import numpy as np
 
+from dualfit import initializers, layers, losses, optimizers
 from dualfit.errors import SettingError
-from dualfit.spec import initializers, layers, losses, optimizers
-from dualfit.spec.blueprint import Blueprint, holding, unconvertible
-from dualfit.spec.checks import refuse
-from dualfit.spec.description import Description
-from dualfit.spec.layers import Layer
-from dualfit.spec.normalization import Normalization
-from dualfit.spec.regularizers import Regularizer
-from dualfit.spec.schedules import LearningRateSchedule
+from dualfit.graph.blueprint import Blueprint, holding, unconvertible
+from dualfit.graph.checks import refuse
+from dualfit.graph.description import Description
+from dualfit.layers.base import Layer
+from dualfit.layers.normalization import Normalization
+from dualfit.optimizers.schedules import LearningRateSchedule
+from dualfit.regularizers import Regularizer
 from dualfit_tensorflow.convert.build import slot_variables
 
 # Settings that have no effect on a built model, or none unless another, checked, is on.

@@ -10,8 +10,8 @@ from typing import Any
 import keras
 
 from dualfit.errors import FileError
-from dualfit.spec.blueprint import Blueprint
-from dualfit.spec.checks import Array
+from dualfit.graph.blueprint import Blueprint
+from dualfit.graph.checks import Array
 from dualfit_tensorflow.convert.build import build, leaving_random_alone, with_weights
 
 

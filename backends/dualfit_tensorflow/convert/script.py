@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from dualfit.spec.blueprint import Blueprint
-from dualfit.spec.code import script, source
+from dualfit.graph.blueprint import Blueprint
+from dualfit.graph.code import script, source
 from dualfit_tensorflow.convert.build import compile_call, model_call
 
 _DOCSTRING = """A dense network for Keras, with its weights in the file beside this one.

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from dualfit.spec.blueprint import Blueprint, Traced
-from dualfit.spec.checks import Array
-from dualfit.spec.layers import Dropout
-from dualfit.spec.normalization import Normalization
+from dualfit.graph.blueprint import Blueprint, Traced
+from dualfit.graph.checks import Array
+from dualfit.layers.base import Dropout
+from dualfit.layers.normalization import Normalization
 from dualfit_tensorflow.calls import NAMES, optimizer_call
 from dualfit_tensorflow.convert.build import compile_call, load_slots, with_weights
 

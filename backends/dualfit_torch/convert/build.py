@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dualfit.spec import layers, schedules
-from dualfit.spec.blueprint import Blueprint
-from dualfit.spec.checks import Array, Shape
-from dualfit.spec.code import Call
-from dualfit.spec.layers import Function, Layer
-from dualfit.spec.normalization import Normalization
-from dualfit.spec.recipe import output_head
+from dualfit import layers
+from dualfit.graph.blueprint import Blueprint
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.code import Call
+from dualfit.graph.recipe import output_head
+from dualfit.layers.base import Function, Layer
+from dualfit.layers.normalization import Normalization
+from dualfit.optimizers import schedules
 from dualfit_torch import standalone
 from dualfit_torch.activations import SOFTPLUS_CUT
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from dualfit import layers
 from dualfit.errors import SettingError
-from dualfit.spec import checks, layers
-from dualfit.spec.blueprint import Blueprint, holding, unconvertible
-from dualfit.spec.layers import Layer
-from dualfit.spec.normalization import Normalization
+from dualfit.graph import checks
+from dualfit.graph.blueprint import Blueprint, holding, unconvertible
+from dualfit.layers.base import Layer
+from dualfit.layers.normalization import Normalization
 from dualfit_torch import standalone
 from dualfit_torch.activations import SOFTPLUS_CUT
 from dualfit_torch.convert.build import ATTRIBUTES, PLAIN, as_array

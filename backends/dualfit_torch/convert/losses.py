@@ -6,13 +6,13 @@ from typing import Any
 from torch import nn
 from torch.nn import functional
 
+from dualfit import losses
 from dualfit.errors import SettingError
-from dualfit.spec import losses
-from dualfit.spec.blueprint import Blueprint, holding
-from dualfit.spec.checks import refuse
-from dualfit.spec.code import Call
-from dualfit.spec.recipe import output_head
-from dualfit.spec.regularizers import L1L2
+from dualfit.graph.blueprint import Blueprint, holding
+from dualfit.graph.checks import refuse
+from dualfit.graph.code import Call
+from dualfit.graph.recipe import output_head
+from dualfit.regularizers import L1L2
 from dualfit_torch import standalone
 from dualfit_torch.convert.build import ATTRIBUTES, NAMES
 from dualfit_torch.convert.chain import Link, chain

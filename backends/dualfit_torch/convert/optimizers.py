@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from dualfit.errors import SettingError
-from dualfit.spec.blueprint import Blueprint, unconvertible
-from dualfit.spec.checks import refuse
-from dualfit.spec.code import Call, Name, evaluate
-from dualfit.spec.network import Parameter
-from dualfit.spec.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from dualfit.graph.blueprint import Blueprint, unconvertible
+from dualfit.graph.checks import refuse
+from dualfit.graph.code import Call, Name, evaluate
+from dualfit.graph.network import Parameter
+from dualfit.optimizers.base import SGD, Adam, AdamW, Optimizer, RMSprop
 from dualfit_torch.convert.build import NAMES, as_array, as_tensor
 from dualfit_torch.convert.chain import Link, chain
 from dualfit_torch.convert.twins import twins

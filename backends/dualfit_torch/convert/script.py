@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from dualfit.spec import schedules
-from dualfit.spec.blueprint import Blueprint
-from dualfit.spec.code import Call, script, source
+from dualfit.graph.blueprint import Blueprint
+from dualfit.graph.code import Call, script, source
+from dualfit.optimizers import schedules
 from dualfit_torch import standalone
 from dualfit_torch.convert.build import build, freeze_calls, model_call
 from dualfit_torch.convert.losses import loss_call

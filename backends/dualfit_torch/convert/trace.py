@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dualfit.errors import SettingError
-from dualfit.spec.blueprint import Blueprint, Traced
-from dualfit.spec.checks import Array
+from dualfit.graph.blueprint import Blueprint, Traced
+from dualfit.graph.checks import Array
 from dualfit_torch import standalone
 from dualfit_torch.convert.build import as_array
 from dualfit_torch.convert.chain import chain

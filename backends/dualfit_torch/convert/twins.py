@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from dualfit.errors import SettingError
-from dualfit.spec.blueprint import Blueprint
-from dualfit.spec.layers import BatchNormalization, Dense, LayerNormalization
-from dualfit.spec.network import Parameter
+from dualfit.graph.blueprint import Blueprint
+from dualfit.graph.network import Parameter
+from dualfit.layers.base import BatchNormalization, Dense, LayerNormalization
 from dualfit_torch.convert.build import ATTRIBUTES, as_tensor
 from dualfit_torch.convert.chain import Link, chain
 

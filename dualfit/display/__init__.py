@@ -1,0 +1,1 @@
+"""What users see: text, progress and plots."""

@@ -1,0 +1,201 @@
+"""Pictures. Each function draws on the matplotlib axes that it is given, or new ones."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from dualfit.data.arrays import Source
+from dualfit.display.progress import printable
+from dualfit.errors import DataError, SettingError, nearest
+from dualfit.graph.checks import Array, refuse
+from dualfit.saving.files import check_writable, replacing
+
+MAX_POINTS = 5000  # more would only hide each other
+# Runs that agree lie on top of each other, so each is drawn thinner than the last.
+_STYLES: list[dict[str, Any]] = [
+    {"linewidth": 3.5, "alpha": 0.6},
+    {"linewidth": 1.5, "linestyle": "--"},
+    {"linewidth": 1, "linestyle": ":"},
+]
+
+
+def plot_history(history: Any, metric: str = "loss", ax: Any = None) -> Axes:
+    """Draw a metric by epoch."""
+    if not isinstance(metric, str) or metric not in history.history:
+        raise SettingError(f"This history has no {metric!r}. {nearest(metric, history.history)}")
+    (axes,) = _axes(ax, 1)
+    epochs, drawn = np.add(history.epoch, 1), []
+    for key, label in ((metric, "training"), (f"val_{metric}", "validation")):
+        if values := history.history.get(key):
+            axes.plot(epochs[: len(values)], values, ".-" if len(values) < 30 else "-", label=label)
+            drawn += values
+    axes.set(xlabel="epoch", ylabel=_text(metric), yscale=_scale(drawn))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    if len(drawn) > len(epochs):
+        axes.legend()
+    return axes
+
+
+def plot_comparison(comparison: Any, ax: Any = None) -> tuple[Axes, Axes]:
+    """Draw each run's step losses, and beside them the gaps between the runs."""
+    left, right = _axes(ax, 2)
+    _draw_losses(left, comparison)
+    gaps = comparison.gaps
+    rounding = np.finfo(gaps.network.dtype).eps / 10  # where a gap of 0 is drawn
+    for label, values in (("loss gap", gaps.loss), ("weight gap", gaps.weight)):
+        right.plot(np.arange(1, len(values) + 1), np.maximum(values, rounding), lw=0.8, label=label)
+    right.axhline(gaps.tolerance, color="black", linestyle=":", label="tolerance")
+    if step := gaps.first_divergence:
+        right.axvline(step, color="red", linewidth=1, label=f"they part at step {step}")
+    right.set(xlabel="step", ylabel="relative gap", yscale="log")
+    right.legend()
+    return left, right
+
+
+def plot_fit(model: Any, x: Any, y: Any, ax: Any = None) -> Axes | tuple[Axes, Axes]:
+    """Draw the data and the curve for one feature, or else `plot_predictions`."""
+    features, targets = Source("x", x, model.columns), Source("y", y, model.target_columns)
+    predicted = model.predict(x, verbose=0).reshape(features.rows, -1)
+    actual = targets.read(slice(None))
+    if actual.shape != predicted.shape:
+        raise DataError(
+            f"To plot a fit, y needs a target for each output: shape {predicted.shape}, not "
+            f"{actual.shape}. For a classifier, try history.plot('accuracy')."
+        )
+    names = targets.columns or [getattr(y, "name", None) or "y"] * targets.width
+    if features.width > 1:
+        return plot_predictions(actual, predicted, names, ax)
+    feature = features.columns[0] if features.columns else getattr(x, "name", None) or "x"
+
+    def predict(grid: Array) -> Any:
+        return model.predict(grid.reshape(-1, *features.shape), verbose=0)
+
+    return plot_curve(features.read(slice(None))[:, 0], actual, predict, feature, names, ax)
+
+
+def plot_curve(
+    values: Array,
+    actual: Array,
+    predict: Callable[[Array], Any],
+    feature: str,
+    names: Sequence[str],
+    ax: Any = None,
+) -> Axes:
+    """Draw targets of (rows, targets) against one feature's values, and a model's curve."""
+    (axes,) = _axes(ax, 1)
+    grid, shown = np.linspace(float(values.min()), float(values.max()), 400), _some(len(values))
+    curves = predict(grid).reshape(len(grid), -1)
+    for number, name in enumerate(names):
+        alone = len(names) == 1
+        label, color = ("data", "0.4") if alone else (f" {_text(name)}", f"C{number}")
+        axes.scatter(values[shown], actual[shown, number], 16, color, alpha=0.6, lw=0, label=label)
+        axes.plot(grid, curves[:, number], f"C{number}", label="model" if alone else None)
+    axes.set(xlabel=_text(feature), ylabel=_text(names[0] if len(names) == 1 else "y"))
+    axes.legend()
+    return axes
+
+
+def plot_predictions(
+    actual: Array, predicted: Array, names: Sequence[str], ax: Any = None
+) -> tuple[Axes, Axes]:
+    """Draw predicted against actual, and the residuals, for arrays of (rows, targets)."""
+    left, right = _axes(ax, 2)
+    shown = _some(len(actual))
+    dots = []
+    for truth, guess in zip(actual[shown].T, predicted[shown].T, strict=True):
+        dots.append(left.scatter(truth, guess, 12, alpha=0.5, linewidths=0))
+        right.scatter(guess, truth - guess, 12, alpha=0.5, linewidths=0)
+    left.axline((actual.mean(), actual.mean()), slope=1, color="black", linewidth=0.8)
+    right.axhline(0, color="black", linewidth=0.8)
+    what = f" {_text(names[0])}" if len(names) == 1 else ""
+    left.set(xlabel=f"actual{what}", ylabel="predicted")
+    right.set(xlabel=f"predicted{what}", ylabel="residual (actual - predicted)")
+    if len(names) > 1:
+        left.legend(dots, [f" {_text(name)}" for name in names])  # a leading _ would hide one
+    return left, right
+
+
+def plot_confusion(actual: Array, predicted: Array, classes: Sequence[str], ax: Any = None) -> Axes:
+    """Draw how often each class was taken for each other. The arrays hold class numbers."""
+    (axes,) = _axes(ax, 1)
+    counts = np.zeros((len(classes), len(classes)), int)
+    np.add.at(counts, (actual, predicted), 1)
+    axes.imshow(counts, cmap="Blues")
+    if len(classes) <= 20:
+        for (row, column), count in np.ndenumerate(counts):
+            color = "white" if count > counts.max() / 2 else "black"
+            axes.text(column, row, str(count), ha="center", va="center", color=color)
+        labels = [_text(name, 24) for name in classes]
+        axes.set_xticks(range(len(classes)), labels, rotation=30, ha="right")
+        axes.set_yticks(range(len(classes)), labels)
+    axes.set(xlabel="predicted", ylabel="actual")
+    return axes
+
+
+def parity_figure(outcomes: Sequence[Any]) -> Figure:
+    """Draw each tutorial's data and fitted lines, above its loss curves."""
+    figure = Figure((max(5, 3.2 * len(outcomes)), 6), layout="constrained")
+    grid = figure.subplots(2, len(outcomes), squeeze=False)
+    for outcome, (top, bottom) in zip(outcomes, grid.T, strict=True):
+        tutorial, runs = outcome.tutorial, outcome.comparison
+        ends = np.array([tutorial.x.min(), tutorial.x.max()])
+        for name, model, style in zip(runs.names, runs.models, _STYLES, strict=False):
+            top.plot(ends, model.predict(ends), label=name, **style)
+        top.scatter(tutorial.x, tutorial.y, 12, "black", zorder=3, label="data")
+        top.set(title=tutorial.name, xlabel="x", ylabel="y")
+        top.legend()
+        _draw_losses(bottom, runs)
+        bottom.set_xscale("log")
+    return figure
+
+
+def check_picture(path: Path) -> None:
+    """Refuse a path that a figure could not be saved to."""
+    check_writable(path)
+    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
+        raise SettingError(f"Cannot draw to {path.name!r}; name it .png, .svg, .pdf or .jpg.")
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Write a figure atomically."""
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=120)
+
+
+def _draw_losses(axes: Axes, comparison: Any) -> None:
+    for name, losses, style in zip(comparison.names, comparison.losses, _STYLES, strict=False):
+        axes.plot(np.arange(1, len(losses) + 1), losses, label=_text(name), **style)
+    axes.set(xlabel="step", ylabel="loss", yscale=_scale(comparison.losses[0]))
+    axes.legend()
+
+
+def _axes(given: Any, count: int) -> list[Axes]:
+    if given is None:
+        from matplotlib import pyplot  # only now, as it may start a window system
+
+        given = pyplot.subplots(1, count, figsize=(1.4 + 4.5 * count, 4), layout="constrained")[1]
+    found = list(np.ravel(np.array(given, object)))
+    if len(found) != count or not all(isinstance(axes, Axes) for axes in found):
+        raise refuse("ax", "one matplotlib Axes" if count == 1 else "a pair of Axes", given)
+    return found
+
+
+def _scale(values: Sequence[float]) -> str:
+    positive = [value for value in values if value > 0]
+    wide = bool(positive) and min(values) >= 0 and max(positive) > 30 * min(positive)
+    return "log" if wide else "linear"
+
+
+def _some(rows: int) -> Array:
+    return np.random.default_rng(0).choice(rows, min(rows, MAX_POINTS), replace=False)
+
+
+def _text(text: object, limit: int = 60) -> str:
+    """Keep a user's text short, and from being read as mathematics."""
+    plain = printable(text)
+    return (plain if len(plain) <= limit else f"{plain[: limit - 3]}...").replace("$", r"\$")

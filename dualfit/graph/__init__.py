@@ -1,0 +1,1 @@
+"""What a model is made of: symbolic tensors, nodes, variables, tracing and checked settings."""

@@ -1,0 +1,1 @@
+"""Checking that backends agree: `compare`, its gaps, and the tutorials' report."""
