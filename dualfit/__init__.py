@@ -1,4 +1,4 @@
-"""Describe a dense network once; train it on PyTorch or TensorFlow, fast, to the same numbers."""
+"""Describe a network once; train it on PyTorch or TensorFlow, fast, to the same numbers."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,9 @@ from dualfit import (
     losses,
     metrics,
     models,
+    ops,
     optimizers,
+    random,
     regularizers,
     saving,
     utils,
@@ -36,22 +38,27 @@ from dualfit.errors import (
     require,
 )
 from dualfit.graph import unsupported
+from dualfit.graph.variables import Variable
 from dualfit.layers import (
     Activation,
     BatchNormalization,
     Dense,
     Dropout,
+    Embedding,
     Flatten,
     Input,
+    Layer,
     LayerNormalization,
     LeakyReLU,
     Normalization,
     ReLU,
     Softmax,
 )
+from dualfit.losses import Loss
+from dualfit.metrics import Metric
+from dualfit.models import Model, Sequential
 from dualfit.models.line import Line
 from dualfit.models.loading import load
-from dualfit.models.model import Sequential
 from dualfit.optimizers import SGD, Adam, AdamW, RMSprop
 from dualfit.parity.comparison import Comparison, compare
 from dualfit.porting.convert import copy_weights, from_keras, from_torch
@@ -83,14 +90,19 @@ __all__ = [
     "DualfitError",
     "DualfitWarning",
     "EarlyStopping",
+    "Embedding",
     "FileError",
     "Flatten",
     "History",
     "Input",
     "LambdaCallback",
+    "Layer",
     "LayerNormalization",
     "LeakyReLU",
     "Line",
+    "Loss",
+    "Metric",
+    "Model",
     "ModelCheckpoint",
     "Normalization",
     "RMSprop",
@@ -100,6 +112,7 @@ __all__ = [
     "SettingError",
     "Softmax",
     "Trainer",
+    "Variable",
     "activations",
     "callbacks",
     "compare",
@@ -115,7 +128,9 @@ __all__ = [
     "losses",
     "metrics",
     "models",
+    "ops",
     "optimizers",
+    "random",
     "regularizers",
     "saving",
     "set_backend",

@@ -12,10 +12,10 @@ from dualfit.errors import SettingError
 from dualfit.graph import checks, unsupported
 from dualfit.graph.checks import Array
 from dualfit.initializers import Constant
-from dualfit.layers.base import Dense, Input
+from dualfit.layers import Dense, Input
+from dualfit.models import Sequential
 from dualfit.models.line import Line
-from dualfit.models.model import Sequential
-from dualfit.optimizers.base import SGD, Adam, Optimizer
+from dualfit.optimizers import SGD, Adam, Optimizer
 
 __all__ = ["Recipe", "Tutorial", "load", "names"]
 __getattr__ = unsupported.explain(__name__)

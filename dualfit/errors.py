@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from types import FrameType, ModuleType
 
 LEFT_OUT = (
-    "dualfit trains dense networks only: it leaves out convolution, recurrence, attention, "
-    "user-defined layers and losses, and mixed precision. Build the dense part here, then "
-    "carry on with model.to_keras() or model.to_torch()."
+    "dualfit leaves out convolution, recurrence, attention and mixed precision. Write the layer "
+    "with dualfit.ops, or build the rest here and carry on with model.to_keras() or "
+    "model.to_torch()."
 )
 
 
@@ -24,6 +24,18 @@ class DataError(DualfitError, ValueError):
 
 class SettingError(DualfitError, ValueError, TypeError):
     """An argument, or the model it describes, is wrong or not supported."""
+
+
+class TracingError(SettingError):
+    """Code that needs values was given a symbolic tensor, which has none yet."""
+
+    def __init__(self, problem: str, cure: str | None = None) -> None:
+        super().__init__(problem, cure)
+        self.problem, self.cure = problem, cure
+
+    def __str__(self) -> str:
+        cure = self.cure or "Use dualfit.ops, or call the model on arrays."
+        return f"A tensor has no values while a model is described, but {self.problem}. {cure}"
 
 
 class DivergenceError(DualfitError):
@@ -46,7 +58,7 @@ def warn(message: str) -> None:
     """Warn, pointing at the nearest line outside dualfit."""
     level = 1
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("dualfit"):
+    while frame and frame.f_globals.get("__name__", "").startswith(("dualfit", "contextlib")):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, DualfitWarning, stacklevel=level)
 

@@ -1,5 +1,7 @@
 """How start weights are drawn. The core draws them, so every backend starts alike."""
 
+import functools
+import math
 from typing import Annotated, Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -8,6 +10,9 @@ from dualfit.errors import SettingError
 from dualfit.graph import unsupported
 from dualfit.graph.checks import Array, Constants, Index, Positive, Real, Shape, one_of
 from dualfit.graph.description import Description, resolve
+from dualfit.graph.randomness import draw_noise
+from dualfit.graph.tensors import EagerTensor, Value
+from dualfit.graph.variables import Variable
 
 Random: TypeAlias = "np.random.Generator"  # quoted: numpy.random loads on first use
 
@@ -15,12 +20,17 @@ Random: TypeAlias = "np.random.Generator"  # quoted: numpy.random loads on first
 _CUT_DEVIATION = 0.87962566103423978
 
 
-class Initializer(Description):
+class Initializer(Description, abstract=True):
     """A rule for start weights. One with a `seed` of its own ignores the model's."""
 
     def draw(self, shape: Shape, random: Random) -> Array:
         """Return float64 values of a shape."""
         raise NotImplementedError
+
+    def __call__(self, shape: Any, dtype: Any = None) -> Value:
+        """Return values of a shape."""
+        values = Variable(self, shape).start_values()
+        return values.astype(dtype or "float32").view(EagerTensor)
 
 
 class Zeros(Initializer):
@@ -78,10 +88,7 @@ class TruncatedNormal(RandomNormal):
     """Normal, with values beyond two deviations drawn again."""
 
     def draw(self, shape: Shape, random: Random) -> Array:
-        values = random.standard_normal(shape)
-        while (far := np.abs(values) > 2).any():
-            values[far] = random.standard_normal(np.count_nonzero(far))
-        return self.mean + self.stddev * values
+        return self.mean + self.stddev * draw_noise("truncated_normal", 0, shape, random)
 
 
 class VarianceScaling(Initializer):
@@ -95,7 +102,11 @@ class VarianceScaling(Initializer):
     seed: Index | None = None
 
     def draw(self, shape: Shape, random: Random) -> Array:
-        fans = {"fan_in": shape[0], "fan_out": shape[-1], "fan_avg": (shape[0] + shape[-1]) / 2}
+        # As in Keras, any axes before the last two count towards both.
+        fan_in = fan_out = math.prod(shape)
+        if len(shape) > 1:
+            fan_in, fan_out = (size * math.prod(shape[:-2]) for size in shape[-2:])
+        fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
         deviation = (self.scale / fans[self.mode]) ** 0.5
         if self.distribution == "uniform":
             return random.uniform(-deviation * 3**0.5, deviation * 3**0.5, shape)
@@ -104,7 +115,7 @@ class VarianceScaling(Initializer):
         return TruncatedNormal(0, deviation / _CUT_DEVIATION).draw(shape, random)
 
 
-class _Named(Initializer):
+class _Named(Initializer, abstract=True):
     seed: Index | None = None
     _rule: ClassVar[VarianceScaling]
 
@@ -155,11 +166,12 @@ class Orthogonal(Initializer):
     seed: Index | None = None
 
     def draw(self, shape: Shape, random: Random) -> Array:
-        if len(shape) != 2:
+        if len(shape) < 2:
             raise SettingError("Orthogonal is for kernels; use 'zeros' for a bias.")
-        q, r = np.linalg.qr(random.standard_normal((max(shape), min(shape))))
+        flat = (math.prod(shape[:-1]), shape[-1])
+        q, r = np.linalg.qr(random.standard_normal((max(flat), min(flat))))
         matrix: Array = self.gain * q * np.sign(np.diag(r))
-        return matrix if shape[0] >= shape[1] else matrix.T
+        return (matrix if flat[0] >= flat[1] else matrix.T).reshape(shape)
 
 
 _ALIASES = {"normal": "random_normal", "uniform": "random_uniform", "zero": "zeros", "one": "ones"}
@@ -167,7 +179,14 @@ _ALIASES = {"normal": "random_normal", "uniform": "random_uniform", "zero": "zer
 
 def get(value: Any, label: str = "initializer") -> Initializer:
     """Return the initializer that an object, a name or a config stands for."""
+    if isinstance(value, str):
+        return _by_name(value, label)
     return resolve(Initializer, label, value, _ALIASES)
+
+
+@functools.lru_cache(128)
+def _by_name(name: str, label: str) -> Initializer:
+    return resolve(Initializer, label, name, _ALIASES)
 
 
 def _check(label: str, value: Any) -> Initializer | str:

@@ -1,19 +1,32 @@
-"""Penalties on weights: `l1 * sum(abs(w)) + l2 * sum(w ** 2)` is added to the loss."""
+"""Penalties on weights, which are added to the loss, as in `keras.regularizers`."""
 
 from typing import Annotated, Any
 
+from dualfit import ops
 from dualfit.graph import unsupported
 from dualfit.graph.checks import NonNegative
 from dualfit.graph.description import Description, resolve
+from dualfit.graph.tensors import Value
+
+__all__ = ["L1", "L1L2", "L2", "Regularizer", "get"]
+__getattr__ = unsupported.explain(__name__)
 
 
-class Regularizer(Description):
-    """A penalty on a kernel or a bias."""
+class Regularizer(Description, abstract=True):
+    """A penalty on a weight.
 
-    @property
-    def factors(self) -> tuple[float, float]:
-        """The L1 and the L2 factor."""
-        return getattr(self, "l1", 0.0), getattr(self, "l2", 0.0)
+    For your own, extend this and write `__call__(self, x)` with `dualfit.ops`; or give a layer a
+    plain function of the weight.
+    """
+
+    _extensible = True
+
+    def __call__(self, x: Value) -> Value:
+        """Return the penalty for a weight."""
+        l1, l2 = getattr(self, "l1", 0.0), getattr(self, "l2", 0.0)
+        if l1 and l2:
+            return l1 * ops.sum(ops.abs(x)) + l2 * ops.sum(ops.square(x))
+        return l1 * ops.sum(ops.abs(x)) if l1 else l2 * ops.sum(ops.square(x))
 
 
 class L1(Regularizer):
@@ -35,14 +48,21 @@ class L1L2(Regularizer):
     l2: NonNegative = 0.0
 
 
-def _check(label: str, value: Any) -> Regularizer:
-    return resolve(Regularizer, label, value)
-
-
-AnyRegularizer = Annotated[Any, _check]
-
-
-__all__ = ["L1", "L1L2", "L2", "Regularizer"]
-__getattr__ = unsupported.explain(__name__)
-
 l1, l2, l1_l2 = L1, L2, L1L2
+
+
+def get(identifier: Any, label: str = "regularizer") -> Any:
+    """Return the regularizer that an object, a name, a config or a function stands for."""
+    if identifier is None or (callable(identifier) and not isinstance(identifier, type)):
+        return identifier
+    return resolve(Regularizer, label, identifier)
+
+
+def factors(regularizer: object) -> tuple[float, float] | None:
+    """Return the L1 and the L2 factor; or None for a penalty of the user's own."""
+    if regularizer is not None and type(regularizer) not in (L1, L2, L1L2):
+        return None
+    return getattr(regularizer, "l1", 0.0), getattr(regularizer, "l2", 0.0)
+
+
+AnyRegularizer = Annotated[Any, lambda label, value: get(value, label)]

@@ -1,8 +1,8 @@
 """The seam between the core, which decides, and a backend, which computes.
 
 Shapes below use: members (models trained as a stack), steps, batch (rows a step), size (numbers in
-a model's weights) and slots (arrays that the optimizer keeps beside them). A *state* is an array
-of (1 + slots, members, size): the weights, then each slot.
+a model's weights), slots (arrays that the optimizer keeps beside them) and losses (outputs that
+have one). A *state* is an array of (1 + slots, members, size): the weights, then each slot.
 """
 
 import abc
@@ -23,30 +23,40 @@ from dualfit.graph.recipe import Recipe
 BUILT_IN = ("torch", "tensorflow")
 
 
+# A model with fewer parameters leaves a GPU waiting on each launch, so "auto" keeps it on the CPU.
+GPU_FROM_PARAMETERS = 100_000
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Checked rows in the recipe's dtype. A backend never writes to them."""
+    """Checked rows, shaped and typed as the inputs of the recipe's graph. None is written to."""
 
-    x: Array  # (rows, inputs)
-    y: Array | None = None  # (rows, targets)
+    x: tuple[Array, ...]  # each (rows, ...): one for each of the recipe's feeds
+    y: tuple[Array, ...] = ()
+    noise: tuple[Array, ...] = ()  # for `forward` alone; in `run` it comes from the pools
     # A backend may keep its device's copy here, where it lives as long as the data does.
     copies: dict[object, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.x[0])
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
     """Steps to take, with everything random or conventional already decided.
 
-    Every step has the same shape. A short batch is padded with rows whose share is 0.
+    A short batch is padded with rows whose weight is 0. If the recipe mixes rows, the padding must
+    be cut off; then all members have the same sizes.
     """
 
     rows: Array  # (steps, members, batch): indices into the data
-    shares: Array  # (steps, members, batch): a step's loss is sum(share * row loss) + penalties
+    row_weights: Array  # (losses, steps, members, batch), with the loss's reduction folded in
     sizes: Array  # (steps, members): how many of the rows are real; they come first
     rates: Array  # (steps, members, 3): see Optimizer.rates
-    offsets: Array  # (steps, members, dropout stages): see dropout_pool
+    offsets: Array  # (steps, members, noises): see noise_pool
     marks: Array  # rising counts of steps after which the state is wanted; the last is all of them
     keep_outputs: bool
+    last_batch: int  # rows in the last step of the first member's epochs, in this block or not
     planned: int  # steps in the whole fit, times members: for deciding what is worth compiling
 
 
@@ -54,8 +64,18 @@ class Result(NamedTuple):
     """What came of a block."""
 
     states: Array  # (marks, 1 + slots, members, size)
-    losses: Array  # (steps, members), each taken before its update
-    outputs: Array | None  # (steps, members, batch, outputs), if they were asked for
+    # (steps, members, losses + 1), before each update: each loss's sum of row weight times row
+    # loss, and last the sum of the penalties.
+    terms: Array
+    outputs: list[Array]  # each (steps, members, batch, ...); none unless they were asked for
+
+
+class Forward(NamedTuple):
+    """What a recipe's graph gives for some rows, with a leading axis of members."""
+
+    outputs: list[Array]  # each (members, rows, ...)
+    row_losses: list[Array]  # each (members, rows)
+    penalties: list[Array]  # each (members,)
 
 
 class Trainer(abc.ABC):
@@ -81,12 +101,8 @@ class Trainer(abc.ABC):
         """Take a block's steps from a state. Where blocks are cut must change no bit."""
 
     @abc.abstractmethod
-    def forward(self, weights: Array, data: Data) -> tuple[Array, Array | None]:
-        """Apply weights of (members, size) without training.
-
-        Return the outputs, (members, rows, outputs), and if the data has targets, each row's loss,
-        (members, rows).
-        """
+    def forward(self, weights: Array, data: Data) -> Forward:
+        """Apply weights of (members, size). If the recipe mixes rows, the data is one batch."""
 
 
 def round_up(rows: int) -> int:
@@ -160,11 +176,14 @@ def check_device(device: object) -> str:
     return device.lower()
 
 
+def choose_device(backend: Backend, device: str, parameters: int) -> str:
+    """Return the device that a request stands for, for a model of some size."""
+    small = device == "auto" and parameters < GPU_FROM_PARAMETERS
+    return "cpu" if small or device == "cpu" else _find_device(backend, device)
+
+
 @functools.cache
-def find_device(backend: Backend, device: str) -> str:
-    """Return the device that a request stands for. "auto" is the first GPU, or else the CPU."""
-    if device == "cpu":
-        return device
+def _find_device(backend: Backend, device: str) -> str:
     found = trainer_class(backend).devices()
     if device == "auto":
         return "gpu:0" if "gpu:0" in found else "cpu"
@@ -177,7 +196,7 @@ def find_device(backend: Backend, device: str) -> str:
     return wanted
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=32)
 def get_trainer(backend: Backend, recipe: Recipe, device: str) -> Trainer:
     """Return the trainer for a recipe. Only the most recently used are kept."""
-    return trainer_class(backend)(recipe, find_device(backend, device))
+    return trainer_class(backend)(recipe, choose_device(backend, device, recipe.size))

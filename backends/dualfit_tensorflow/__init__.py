@@ -1,4 +1,4 @@
-"""dualfit on TensorFlow: real Keras layers and optimizers inside one compiled loop."""
+"""dualfit on TensorFlow: real Keras layers and ops inside one compiled loop."""
 
 from dualfit.errors import BackendError
 
@@ -19,6 +19,9 @@ if keras.backend.backend() != "tensorflow":
         f"Keras is set to {keras.backend.backend()}, so TensorFlow would not compute. {_CURE}"
     )
 
+from dualfit_tensorflow.devices import share_gpus  # noqa: E402
 from dualfit_tensorflow.trainer import TensorFlowTrainer as Trainer  # noqa: E402
+
+share_gpus()  # before any tensor is made, even on the CPU: that starts every device
 
 __all__ = ["Trainer"]

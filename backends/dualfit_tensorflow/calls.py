@@ -1,19 +1,20 @@
 """The calls that make Keras's objects from descriptions. Training and conversion both use them."""
 
+from dataclasses import MISSING
 from typing import Any
 
-import keras
 import numpy as np
 
-from dualfit.graph.code import Call
-from dualfit.graph.description import Description
+from dualfit.graph.description import is_built_in
 from dualfit.initializers import Initializer
 from dualfit.layers.base import Layer
 from dualfit.optimizers.base import Optimizer
 from dualfit.optimizers.schedules import LearningRateSchedule
+from dualfit.porting.code import Call
 from dualfit.regularizers import Regularizer
+from dualfit_tensorflow import standalone
 
-NAMES = {"keras": keras, "np": np}
+NAMES = {**vars(standalone), "np": np, "bool": bool}
 
 _HOMES = {
     Initializer: "initializers",
@@ -24,17 +25,18 @@ _HOMES = {
 
 def layer_call(layer: Layer, **changes: Any) -> Call:
     """Return the call that makes a layer."""
-    settings = _arguments(layer.given() | changes)
+    settings = keras_arguments(layer.given() | changes)
+    required = [name for name, field in layer.setting_fields.items() if field.default is MISSING]
+    first = [settings.pop(name) for name in required]
     for name in ("input_shape", "input_dim", "convention"):
         settings.pop(name, None)
-    first = [settings.pop(name) for name in ("units", "rate") if name in settings]
     return Call(f"keras.layers.{type(layer).__name__}", *first, **settings)
 
 
 def optimizer_call(optimizer: Optimizer, dtype: str, **changes: Any) -> Call:
     """Return the call that makes an optimizer, with Keras's rule and the description's numbers."""
     as_keras = optimizer.replace(convention="keras")
-    settings = _arguments(as_keras.given())
+    settings = keras_arguments(as_keras.given())
     if dtype == "float64":
         # Keras rounds a Python float to float32 even for a float64 model; NumPy's it leaves.
         rounded = ("beta_1", "beta_2", "momentum", "weight_decay")
@@ -45,12 +47,13 @@ def optimizer_call(optimizer: Optimizer, dtype: str, **changes: Any) -> Call:
     return Call(f"keras.optimizers.{type(optimizer).__name__}", **settings | changes)
 
 
-def _arguments(settings: dict[str, Any]) -> dict[str, Any]:
+def keras_arguments(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return some settings with a call in place of each initializer, regularizer or schedule."""
     return {name: _argument(value) for name, value in settings.items()}
 
 
 def _argument(value: Any) -> Any:
-    if not isinstance(value, Description):
+    if not is_built_in(value):
         return value
     home = next(home for family, home in _HOMES.items() if isinstance(value, family))
     return Call(f"keras.{home}.{type(value).__name__}", **value.given())

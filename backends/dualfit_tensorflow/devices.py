@@ -1,21 +1,30 @@
 """Where graphs run: finding TensorFlow's devices, sharing a GPU politely, and calling a graph."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
+from dualfit.errors import BackendError
+from dualfit.graph.tensors import Tensor
+
 _EXCLUSIVE = threading.Lock()  # held while TensorFlow's process-wide precision is borrowed
+
+_PROCESS = os.getpid()
+
+
+def share_gpus() -> None:
+    """Have TensorFlow take a GPU's memory as it needs it, or it would reserve the whole card."""
+    for card in tf.config.list_physical_devices("GPU"):
+        with contextlib.suppress(RuntimeError, ValueError):  # the user has already set it up
+            tf.config.experimental.set_memory_growth(card, True)
 
 
 def find_devices() -> list[str]:
     """List the devices under dualfit's names."""
-    for card in tf.config.list_physical_devices("GPU"):
-        # Or TensorFlow reserves the whole card. It refuses if the user has already set it up.
-        with contextlib.suppress(RuntimeError, ValueError):
-            tf.config.experimental.set_memory_growth(card, True)
     cards = tf.config.list_logical_devices("GPU") if tf.config.get_visible_devices("GPU") else []
     return ["cpu", *(f"gpu:{number}" for number in range(len(cards)))]
 
@@ -23,6 +32,11 @@ def find_devices() -> list[str]:
 @contextlib.contextmanager
 def placed_on(device: str) -> Iterator[None]:
     """Run on a device: on a GPU, without TF32 rounding, which TensorFlow has on by default."""
+    if os.getpid() != _PROCESS:
+        raise BackendError(
+            "TensorFlow's threads do not survive a fork, so this process would hang. Start it with "
+            "multiprocessing.get_context('spawn'), or use the torch backend."
+        )
     kind, _, number = device.partition(":")
     with tf.device(f"/{kind.upper()}:{number or 0}"):
         if kind == "cpu":
@@ -35,6 +49,11 @@ def placed_on(device: str) -> Iterator[None]:
                 yield
             finally:
                 tf.config.experimental.enable_tensor_float_32_execution(found)
+
+
+def spec_of(tensor: Tensor) -> tf.TensorSpec:
+    """Translate a symbolic tensor."""
+    return tf.TensorSpec(tensor.shape, tensor.dtype)
 
 
 def graph_of(function: Callable[..., Any], *signature: tf.TensorSpec) -> Callable[..., Any]:

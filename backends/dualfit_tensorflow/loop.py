@@ -1,5 +1,6 @@
 """The training loop for one shape of step, as one TensorFlow function."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from dualfit.graph.checks import Array
+from dualfit.graph.randomness import noise_pool
+from dualfit.graph.shapes import known
 from dualfit.trainer import Block, Result
-from dualfit_tensorflow import losses
-from dualfit_tensorflow.devices import graph_of
-from dualfit_tensorflow.layers import Chain, Step
-from dualfit_tensorflow.optimizers import Update, flatten
+from dualfit_tensorflow.devices import graph_of, spec_of
+from dualfit_tensorflow.step import Batch, Step
 
 
 class Loop:
@@ -19,15 +20,20 @@ class Loop:
 
     XLA compiles again for every new shape. So a call has room for a fixed number of steps and of
     marks, and rows are gathered before XLA starts, where the size of the data cannot reach it.
+    A batch of `short` rows has a branch of its own, unless that is as many as `batch`.
     """
 
-    def __init__(self, chain: Chain, update: Update, batch: int, xla: bool, outputs: bool) -> None:
-        recipe, network = chain.recipe, chain.recipe.network
-        self.chain, self.update, self.xla, self.keep_outputs = chain, update, xla, outputs
-        self.pools = chain.pools(batch)
-        self.state_shape = (1 + len(recipe.slots), network.size)
-        self.output_shape = (batch, network.outputs)
-        row_values = network.inputs + 2 * network.outputs
+    def __init__(self, step: Step, batch: int, short: int, xla: bool, keep_outputs: bool) -> None:
+        recipe = self.recipe = step.recipe
+        self.step, self.batch, self.short, self.xla = step, batch, short, xla
+        self.outputs = recipe.outputs if keep_outputs else []
+        self.pools = [
+            tf.constant(noise_pool(noise.distribution, noise.rate, math.prod(shape), recipe.dtype))
+            for noise, shape in zip(recipe.noises, self._noise_shapes(batch), strict=True)
+        ]
+        self.state_shape = (1 + len(recipe.slots), recipe.size)
+        data = [*recipe.graph.inputs["x"], *recipe.targets]
+        row_values = sum(math.prod(known(x.dims)) for x in (*data, *recipe.outputs))
         self.step_room = int(np.clip(2**21 // (batch * row_values), 1, 1024))
         self.mark_room = int(np.clip(2**18 // np.prod(self.state_shape), 1, self.step_room))
 
@@ -35,36 +41,37 @@ class Loop:
         self._call = graph_of(
             self._gather_and_loop,
             spec(self.state_shape, dtype),
-            spec((None, network.inputs), dtype),
-            spec((None, recipe.targets), dtype),
             spec((None,), "int32"),  # marks
             spec((None, batch), "int32"),  # rows
-            spec((None, batch), dtype),  # shares
-            spec((None,), dtype),  # sizes
+            spec((None, len(recipe.loss_weights), batch), dtype),  # row weights
+            spec((None,), "int32"),  # sizes
             spec((None, 3), dtype),  # rates
             spec((None, len(self.pools)), "int32"),  # offsets
+            *map(spec_of, data),
         )
 
-    def run(self, state: Array, x: tf.Tensor, y: tf.Tensor, block: Block) -> Result:
+    def _noise_shapes(self, rows: int) -> list[tuple[int, ...]]:
+        return [(rows, *n.shape) if n.by_row else n.shape for n in self.recipe.noises]
+
+    def run(self, state: Array, data: list[tf.Tensor], block: Block) -> Result:
         """Take a block's steps, one member after another."""
         states = np.empty((len(block.marks), *state.shape), state.dtype)
-        step_losses = np.empty_like(block.sizes)
-        shape = (*block.sizes.shape, *self.output_shape)
-        outputs = np.empty(shape, state.dtype) if self.keep_outputs else None
-        inputs = (block.rows, block.shares, block.sizes, block.rates, block.offsets)
+        terms = np.empty((*block.sizes.shape, len(block.row_weights) + 1), state.dtype)
+        outputs = [np.empty((*block.rows.shape, *known(x.dims)), x.dtype) for x in self.outputs]
+        row_weights = block.row_weights.transpose(1, 2, 0, 3)
+        inputs = (block.rows, row_weights, block.sizes, block.rates, block.offsets)
         calls = list(self._cut(block.marks))
         for member in range(state.shape[1]):
             current = state[:, member]
             for steps, wanted, marks in calls:
-                arguments = (current, x, y, marks, *(values[steps, member] for values in inputs))
-                marked, taken, made = self._call(*map(tf.convert_to_tensor, arguments))
+                arguments = (current, marks, *(values[steps, member] for values in inputs))
+                marked, *made = self._call(*map(tf.convert_to_tensor, arguments), *data)
                 marked = marked.numpy()
                 current = marked[-1]
                 states[wanted, :, member] = marked[: wanted.stop - wanted.start]
-                step_losses[steps, member] = taken.numpy()
-                if outputs is not None:
-                    outputs[steps, member] = made.numpy()
-        return Result(states, step_losses, outputs)
+                for kept, values in zip([terms, *outputs], made, strict=True):
+                    kept[steps, member] = values.numpy()
+        return Result(states, terms, outputs)
 
     def _cut(self, marks: Array) -> Iterator[tuple[slice, slice, Array]]:
         """Cut a block into calls: the steps of each, its share of the marks, and its own marks."""
@@ -77,67 +84,71 @@ class Loop:
             yield slice(start, stop), slice(first, last), own.astype(np.int32)
             start, first = stop, last
 
-    def _gather_and_loop(self, state: Any, x: Any, y: Any, marks: Any, *by_step: Any) -> Any:
+    def _gather_and_loop(self, state: Any, marks: Any, *rest: Any) -> Any:
+        by_step, data = rest[:5], rest[5:]
         steps, count = marks[-1], tf.size(marks)
         loop = self._loop
         if self.xla:
             loop = tf.function(loop, autograph=False, jit_compile=True)
             marks = _pad(marks, self.mark_room)
             by_step = tuple(_pad(values, self.step_room) for values in by_step)
-        rows, *rest = by_step
-        batches = [tf.gather(x, rows), tf.gather(y, rows), *rest]
-        states, step_losses, outputs = loop(state, steps, marks, batches, self.pools)
-        return states[:count], step_losses[:steps], outputs[:steps]
+        rows, row_weights, *others = by_step
+        gathered, feeds = [tf.gather(table, rows) for table in data], len(self.recipe.feeds)
+        batches = Batch(
+            gathered[:feeds], gathered[feeds:], tf.unstack(row_weights, axis=1), *others
+        )
+        states, made = loop(state, steps, marks, batches, self.pools)
+        return [states[:count], *(values[:steps] for values in made)]
 
-    def _loop(self, state: Any, steps: Any, marks: Any, batches: list[Any], pools: Any) -> Any:
-        variables, dtype = self.update.variables, state.dtype
-        for variable, value in zip(variables, tf.unstack(state), strict=True):
-            variable.assign(value)
-
-        def take_step(step: Any, taken: Any, made: Any) -> Any:
-            loss, outputs = self._step(pools, *(tf.gather(values, step) for values in batches))
-            made = made.write(step, outputs) if self.keep_outputs else made
-            return step + 1, taken.write(step, loss), made
+    def _loop(self, state: Any, steps: Any, marks: Any, batches: Batch, pools: Any) -> Any:
+        def take_step(step: Any, state: Any, kept: Any) -> Any:
+            batch = tf.nest.map_structure(lambda values: tf.gather(values, step), batches)
+            state, made = self._step(state, batch, pools)
+            return step + 1, state, [own.write(step, v) for own, v in zip(kept, made, strict=True)]
 
         def reach_mark(mark: Any, states: Any, *carried: Any) -> Any:
             stop = tf.gather(marks, mark)
-            carried = tf.while_loop(lambda step, *_: step < stop, take_step, carried)
-            return mark + 1, states.write(mark, tf.stack(variables)), *carried
+            step, state, kept = tf.while_loop(lambda step, *_: step < stop, take_step, carried)
+            return mark + 1, states.write(mark, tf.concat(state, 0)), step, state, kept
 
-        count = tf.size(marks)
+        count, dtype = tf.size(marks), self.recipe.dtype
         step_room, mark_room = (self.step_room, self.mark_room) if self.xla else (steps, count)
         states = tf.TensorArray(dtype, mark_room, element_shape=self.state_shape)
-        taken = tf.TensorArray(dtype, step_room, element_shape=())
-        made = tf.zeros(0)
-        if self.keep_outputs:
-            made = tf.TensorArray(dtype, step_room, element_shape=self.output_shape)
-        _, states, _, taken, made = tf.while_loop(
-            lambda mark, states, step, *_: step < steps, reach_mark, (0, states, 0, taken, made)
+        made: list[tuple[str, Any]] = [(dtype, (len(self.recipe.loss_weights) + 1,))]
+        made += [(x.dtype, (self.batch, *known(x.dims))) for x in self.outputs]
+        kept = [tf.TensorArray(kind, step_room, element_shape=shape) for kind, shape in made]
+        start = (0, states, 0, tf.split(state, self.state_shape[0]), kept)
+        _, states, _, _, kept = tf.while_loop(
+            lambda _, __, step, *___: step < steps, reach_mark, start
         )
-        return states.stack(), taken.stack(), made.stack() if self.keep_outputs else made
+        return states.stack(), [own.stack() for own in kept]
 
     def _step(
-        self, pools: Any, x: Any, y: Any, shares: Any, size: Any, rates: Any, offsets: Any
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        chain, loss = self.chain, self.chain.recipe.loss
-        assert loss
-        step = Step(size, tf.unstack(offsets, len(pools)) if pools else [], list(pools))
-        parts = chain.split(self.update.weights)
-        pairs = list(zip(chain.parameters, parts, strict=True))
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch([part for p, part in pairs if p.trainable])
-            outputs = chain([tf.stop_gradient(w) if p.inert else w for p, w in pairs], x, step)
-            targets = losses.dense_targets(loss, y, outputs.shape[-1])
-            value = tf.reduce_sum(losses.row_losses(loss, outputs, targets) * shares)
-            value += self.update.penalty(parts)
-        gradients = tape.gradient(value, parts, unconnected_gradients="zero")
-        if step.moved:
-            moved = [step.moved.get(p.span.start, w) for p, w in pairs]
-            self.update.weights.assign(flatten(moved, self.xla))
-        self.update.apply(gradients, rates, self.xla)
-        return value, outputs
+        self, state: list[tf.Tensor], batch: Batch, pools: Any
+    ) -> tuple[Any, list[tf.Tensor]]:
+        def differentiate(rows: int) -> Any:
+            noise = [
+                tf.reshape(tf.gather(pool, batch.offsets[n] + tf.range(math.prod(shape))), shape)
+                for n, (pool, shape) in enumerate(zip(pools, self._noise_shapes(rows), strict=True))
+            ]
+            own = batch
+            if rows < self.batch:
+                x, y, row_weights = ([values[:rows] for values in part] for part in batch[:3])
+                own = batch._replace(x=x, y=y, row_weights=row_weights)
+            *results, outputs = self.step.differentiate(state[0], own, noise, self.xla)
+            return [*results, *(_pad(values, self.batch) for values in outputs if self.outputs)]
+
+        if self.short == self.batch:
+            weights, gradient, *made = differentiate(self.batch)
+        else:
+            branches = (lambda: differentiate(self.batch), lambda: differentiate(self.short))
+            weights, gradient, *made = tf.cond(batch.size == self.batch, *branches)
+        return self.step.update([weights, *state[1:]], gradient, batch.rates), made
 
 
 def _pad(values: tf.Tensor, room: int) -> tf.Tensor:
-    padded = tf.pad(values, [[0, room - tf.shape(values)[0]]] + [[0, 0]] * (values.shape.rank - 1))
+    if values.shape[0] == room:
+        return values
+    missing = room - (values.shape[0] or tf.shape(values)[0])
+    padded = tf.pad(values, [[0, missing]] + [[0, 0]] * (values.shape.rank - 1))
     return tf.ensure_shape(padded, (room, *values.shape[1:]))

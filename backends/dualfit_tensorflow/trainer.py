@@ -8,12 +8,13 @@ import tensorflow as tf
 
 from dualfit.graph.checks import Array
 from dualfit.graph.recipe import Recipe
-from dualfit.trainer import Block, Data, Result, Trainer, round_up
-from dualfit_tensorflow import losses
-from dualfit_tensorflow.devices import find_devices, graph_of, placed_on
-from dualfit_tensorflow.layers import Chain
+from dualfit.graph.shapes import is_by_row
+from dualfit.graph.trees import leaves, refill
+from dualfit.trainer import Block, Data, Forward, Result, Trainer, round_up
+from dualfit_tensorflow.devices import find_devices, graph_of, placed_on, spec_of
 from dualfit_tensorflow.loop import Loop
-from dualfit_tensorflow.optimizers import Update
+from dualfit_tensorflow.program import Program
+from dualfit_tensorflow.step import Step, weights_of
 
 # XLA makes a small step several times cheaper for a few tenths of a second of compiling, which is
 # what stock Keras spends on about this many steps. The two modes round differently, so the choice
@@ -29,12 +30,12 @@ class TensorFlowTrainer(Trainer):
     def __init__(self, recipe: Recipe, device: str) -> None:
         super().__init__(recipe, device)
         with placed_on(device):
-            self._chain = Chain(recipe)
+            program = Program(recipe.graph, recipe.dtype)
             if recipe.optimizer:
-                update = Update(recipe.network, recipe.optimizer)
-                self._loop = functools.lru_cache(4)(functools.partial(Loop, self._chain, update))
+                self._loop = functools.lru_cache(4)(functools.partial(Loop, Step(recipe, program)))
         self._held: tuple[Array | None, Any] = (None, None)  # the last weights, and their tensor
-        self._predictor = functools.cache(functools.partial(_trace, self._chain))
+        self._predictor = functools.cache(functools.partial(_trace, recipe, program))
+        self._noise_is_by_row = [is_by_row(noise.dims) for noise in recipe.graph.inputs["noise"]]
 
     @classmethod
     def devices(cls) -> list[str]:
@@ -42,47 +43,48 @@ class TensorFlowTrainer(Trainer):
 
     def run(self, state: Array, data: Data, block: Block) -> Result:
         with placed_on(self.device):
-            xla = block.planned >= XLA_FROM_STEPS
-            loop: Loop = self._loop(block.rows.shape[2], xla, block.keep_outputs)
-            x, y = self._on_device(data)
-            return loop.run(state, x, y, block)
+            batch, xla = block.rows.shape[2], block.planned >= XLA_FROM_STEPS
+            short = block.last_batch if self.recipe.mixes_rows else batch
+            loop: Loop = self._loop(batch, short, xla, block.keep_outputs)
+            return loop.run(state, self._on_device(data), block)
 
-    def forward(self, weights: Array, data: Data) -> tuple[Array, Array | None]:
+    def forward(self, weights: Array, data: Data) -> Forward:
         with placed_on(self.device):
             if weights is not self._held[0]:
                 self._held = (weights, tf.constant(weights))
-            predictor = self._predictor(len(weights) > 1, data.y is not None)
             # TensorFlow's CPU kernels keep about a megabyte for each number of rows they meet.
-            rows = len(data.x)
-            results = predictor(self._held[1], *self._on_device(data, round_up(rows) - rows))
-            outputs, *rest = (values.numpy()[:, :rows] for values in results)
-            return outputs, rest[0] if rest else None
+            rows = len(data)
+            padding = 0 if self.recipe.mixes_rows else round_up(rows) - rows
+            pairs = zip(data.noise, self._noise_is_by_row, strict=True)
+            noise = [_padded(values, padding * by_row) for values, by_row in pairs]
+            predictor = self._predictor(len(weights) > 1)
+            results = predictor(self._held[1], *noise, *self._on_device(data, padding))
+            arrays = [values.numpy() for values in results]
+        unpadded = (values[:, :rows] if values.ndim > 1 else values for values in arrays)
+        return Forward(**refill(self.recipe.graph.outputs, unpadded))
 
     def _on_device(self, data: Data, padding: int = 0) -> Any:
         key = (self.name, self.device, padding)
         if key not in data.copies:
-            arrays = [a for a in (data.x, data.y) if a is not None]
-            padded = (np.concatenate([a, a[:padding]]) if padding else a for a in arrays)
-            data.copies[key] = [tf.constant(a) for a in padded]
+            data.copies[key] = [_padded(values, padding) for values in (*data.x, *data.y)]
         return data.copies[key]
 
 
-def _trace(chain: Chain, several: bool, targets: bool) -> Any:
-    """Trace the forward pass, as a plain graph that takes any number of rows."""
-    recipe, network = chain.recipe, chain.recipe.network
+def _padded(values: Array, padding: int) -> tf.Tensor:
+    return tf.constant(np.concatenate([values, values[:padding]]) if padding else values)
 
-    def forward(weights: Any, x: Any, y: Any = None) -> Any:
+
+def _trace(recipe: Recipe, program: Program, several: bool) -> Any:
+    """Trace the forward pass, as a plain graph that takes any number of rows."""
+
+    def forward(weights: Any, *inputs: Any) -> Any:
         def member(flat: Any) -> list[Any]:
-            outputs = chain(chain.split(flat), x)
-            if y is None or recipe.loss is None:
-                return [outputs]
-            wanted = losses.dense_targets(recipe.loss, y, network.outputs)
-            return [outputs, losses.row_losses(recipe.loss, outputs, wanted)]
+            return leaves(program(weights_of(recipe, flat), list(inputs)))
 
         if several:
-            return tf.map_fn(member, weights, fn_output_signature=[x.dtype] * (1 + targets))
+            dtypes = [tensor.dtype for tensor in leaves(recipe.graph.outputs)]
+            return tf.map_fn(member, weights, fn_output_signature=list(map(tf.as_dtype, dtypes)))
         return [values[None] for values in member(weights[0])]
 
-    widths = (network.size, network.inputs, recipe.targets)[: 2 + targets]
-    signature = [tf.TensorSpec((None, width), recipe.dtype) for width in widths]
-    return graph_of(forward, *signature)
+    weights = tf.TensorSpec((None, recipe.size), recipe.dtype)
+    return graph_of(forward, weights, *map(spec_of, leaves(recipe.graph.inputs)))

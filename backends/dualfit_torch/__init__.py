@@ -1,4 +1,4 @@
-"""dualfit on PyTorch: ATen kernels replayed over flat, reused buffers."""
+"""dualfit on PyTorch: ordinary modules under autograd, recorded once and replayed."""
 
 from dualfit_torch.trainer import TorchTrainer as Trainer
 

@@ -25,6 +25,19 @@ def torch_device(name: str) -> torch.device:
     return torch.device(name.replace("gpu", "cuda"))
 
 
+def find_devices() -> list[str]:
+    """List the CPU, and the GPUs that torch can really compute on."""
+    return ["cpu", *(f"gpu:{n}" for n in range(torch.cuda.device_count()) if _works(n))]
+
+
+def _works(number: int) -> bool:
+    """torch also counts a GPU whose driver is too old, or that it has no kernels for."""
+    try:
+        return bool(torch.ones(1, device=f"cuda:{number}").add(1).item())
+    except (RuntimeError, AssertionError):
+        return False
+
+
 def execute(gpu: bool, size: int, work: Callable[..., T], *args: Any) -> T:
     """Do some work without autograd and in full precision, whatever the caller has set.
 
@@ -34,6 +47,10 @@ def execute(gpu: bool, size: int, work: Callable[..., T], *args: Any) -> T:
         with _one_thread():
             return execute(gpu, 0, work, *args)
     products = _GPU_PRODUCTS if gpu else _CPU_PRODUCTS
+    kind = "cuda" if gpu else "cpu"
+    if torch.is_autocast_enabled(kind):
+        with torch.autocast(kind, enabled=False):
+            return execute(gpu, 0, work, *args)
     with torch.inference_mode():
         # While the lock is held, an exact setting may be only another thread's loan.
         if products.fp32_precision not in _EXACT or _BORROWED.locked():
@@ -77,3 +94,12 @@ def _openmp() -> Any:
     if not found:  # importing it sets this variable, which is not ours to set
         os.environ.pop("KMP_DUPLICATE_LIB_OK", None)
     return threadpoolctl.ThreadpoolController().select(user_api="openmp")
+
+
+def _after_fork() -> None:
+    """OpenMP's threads do not survive a fork, and a child would wait for them for ever."""
+    torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,109 +1,144 @@
 """The training loop for one shape of step: stage several steps' inputs, then replay each."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from dualfit.graph.randomness import dropout_pool
-from dualfit.graph.recipe import Recipe
+from dualfit.graph.randomness import noise_pool
+from dualfit.graph.shapes import known
+from dualfit.graph.tensors import Tensor as Symbolic
 from dualfit.trainer import Block, Result
-from dualfit_torch import losses
-from dualfit_torch.layers import Pass
-from dualfit_torch.optimizers import Update
-from dualfit_torch.tape import Tape
+from dualfit_torch.kernels import Call
+from dualfit_torch.step import Step
+from dualfit_torch.tape import Tape, staged
 
 # Staging costs about as much as one small step, so it is shared by up to this many.
 MAX_SLOTS = 32
 
 
 class Loop:
-    """The buffers and the recorded step for a stack of some members and batch size."""
+    """The memory and the tapes for a stack of some members and batch size."""
 
-    def __init__(self, recipe: Recipe, like: Tensor, members: int, batch: int) -> None:
-        network = recipe.network
-        assert recipe.loss and recipe.optimizer
-        self.loss, self.like = recipe.loss, like
-        self.state = like.new_zeros(1 + len(recipe.slots), members, network.size)
-        gradient = like.new_zeros(members, 1, network.size)
-        tape = Tape(like, members, batch, _slots(recipe, members * batch, like.is_cuda))
-
-        self.forward = Pass(tape, self.state[0].unsqueeze(1), gradient)
-        self.x, self.outputs, backwards = self.forward.record(recipe.stages, network.inputs)
-        self.y, self.gains = tape.staged(network.outputs), tape.staged(1)
-        dy = tape.buffer(network.outputs)
-        self.factor = losses.record_gradient(tape, self.loss, self.outputs, self.y, dy)
-        tape.add(Tensor.mul_, dy, self.gains)
-        trained = [n for n, s in enumerate(recipe.stages) if s.trainable and s.parameters]
-        for number in reversed(range(min(trained, default=len(backwards)), len(backwards))):
-            dy = backwards[number](dy, number > trained[0])
-        self.update = Update(tape, network, recipe.optimizer, self.state, gradient)
-        self.tape = tape
-
-        # Row n of each of these is the mask that starts at offset n of the pool.
-        self.pools = []
-        for rate, mask in self.forward.masks:
-            size = batch * mask.shape[-1]
-            pool = like.new_tensor(dropout_pool(rate, size, recipe.dtype))
-            self.pools.append(pool.unfold(0, size, 1))
-
-    def run(self, state: Tensor, x: Tensor, y: Tensor, block: Block) -> Result:
-        """Take a block's steps. On a GPU nothing waits for the device until the end."""
-        rows, shares, sizes, rates, offsets = (
-            torch.from_numpy(values).to(self.like.device)
-            for values in (block.rows, block.shares, block.sizes, block.rates, block.offsets)
+    def __init__(self, step: Step, members: int, batch: int) -> None:
+        recipe, device = step.recipe, step.device
+        self.step, self.recipe, self.batch = step, recipe, batch
+        dtype = getattr(torch, recipe.dtype)
+        self.state = torch.zeros(
+            1 + len(recipe.slots), members, recipe.size, dtype=dtype, device=device
         )
-        gains, rates = (shares * self.factor).unsqueeze(-1), rates.unsqueeze(2)
-        states = self.like.new_empty(len(block.marks), *self.state.shape)
+        self.gradient = torch.zeros_like(self.state[0])
+        self.slots = _slots(step, members * batch)
+
+        def stage(shape: tuple[int, ...], kind: torch.dtype = dtype) -> Tensor:
+            return staged(self.slots, (members, *shape), kind, device)
+
+        def stage_like(tensor: Symbolic) -> Tensor:
+            shape = tuple(batch if length is None else length for length in tensor.shape)
+            return stage(shape, getattr(torch, tensor.dtype))
+
+        inputs = recipe.graph.inputs
+        self.x, self.y, self.noise = (
+            list(map(stage_like, inputs[key])) for key in ("x", "y", "noise")
+        )
+        self.row_weights = [stage((batch,)) for _ in recipe.loss_weights]
+        self.outputs = list(map(stage_like, recipe.outputs))
+        self.terms, self.rates = stage((len(recipe.loss_weights) + 1,)), stage((3,))
+        # Row n of each of these is the noise that starts at offset n of its pool.
+        self.pools = []
+        for noise, tensor in zip(recipe.noises, self.noise, strict=True):
+            size = tensor[0, 0].numel()
+            pool = torch.from_numpy(noise_pool(noise.distribution, noise.rate, size, recipe.dtype))
+            self.pools.append(pool.to(device).unfold(0, size, 1))
+        self.tapes: dict[int, list[Tape]] = {}  # by the number of rows
+        self._calls: dict[int, list[list[Call]]] = {}
+
+    def run(self, state: Tensor, x: list[Tensor], y: list[Tensor], block: Block) -> Result:
+        """Take a block's steps. On a GPU nothing waits for the device until the end."""
+        rows, row_weights, rates, offsets = (
+            torch.from_numpy(values).to(self.state.device)
+            for values in (block.rows, block.row_weights, block.rates, block.offsets)
+        )
+        steps = len(block.sizes)
+        sizes = block.sizes[:, 0].tolist() if self.recipe.mixes_rows else [self.batch] * steps
+        states = self.state.new_empty(len(block.marks), *self.state.shape)
         marked = dict(zip((block.marks - 1).tolist(), states.unbind(), strict=True))
-        step_losses = torch.empty_like(sizes)
-        outputs = shares.new_empty(*rows.shape, self.y.shape[-1]) if block.keep_outputs else None
+        terms = self.state.new_zeros(steps, *self.terms.shape[1:])
+        outputs = [
+            own.new_empty(steps, *own.shape[1:]) for own in self.outputs if block.keep_outputs
+        ]
+        tables = list(zip([*x, *y], [*self.x, *self.y], strict=True))
 
         self.state.copy_(state)
-        for start in range(0, len(rows), self.tape.slots):
-            count = min(self.tape.slots, len(rows) - start)
+        for start in range(0, steps, self.slots):
+            count = min(self.slots, steps - start)
             part = slice(start, start + count)
-            targets = losses.dense_targets(self.loss, _gather(y, rows[part]), self.y.shape[-1])
-            self.x[:count] = _gather(x, rows[part])
-            self.y[:count] = targets
-            self.gains[:count] = gains[part]
-            self.update.rates[:count] = rates[part]
-            self._stage_extras(count, sizes, offsets, part)
+            chosen = rows[part].view(-1)
+            for table, own in tables:
+                _gather(table, chosen, own[:count])
+            for number, pool in enumerate(self.pools):
+                _gather(pool, offsets[part, :, number].reshape(-1), self.noise[number][:count])
+            for number, own in enumerate(self.row_weights):
+                own[:count] = row_weights[number, part]
+            self.rates[:count] = rates[part]
 
-            for slot in range(count):
-                self.tape.play(slot)
+            for slot, size in enumerate(sizes[part]):
+                for call in (self._calls.get(size) or self._record(size))[slot]:
+                    call()
                 if start + slot in marked:
                     marked[start + slot].copy_(self.state)
 
-            made = self.outputs[:count]
-            weighted = losses.row_losses(self.loss, made, targets).mul_(shares[part])
-            torch.sum(weighted, -1, out=step_losses[part])
-            for penalty in self.update.penalties:
-                step_losses[part] += penalty[:count, :, 0, 0]
-            if outputs is not None:
-                outputs[part] = made
-        kept = None if outputs is None else outputs.numpy(force=True)
-        return Result(states.numpy(force=True), step_losses.numpy(force=True), kept)
+            self._add_up(count, terms[part])
+            for kept, own in zip(outputs, self.outputs, strict=False):
+                kept[part] = own[:count]
+        made = [kept.numpy(force=True) for kept in outputs]
+        return Result(states.numpy(force=True), terms.numpy(force=True), made)
 
-    def _stage_extras(self, count: int, sizes: Tensor, offsets: Tensor, part: slice) -> None:
-        """Stage what only dropout and batch normalisation need."""
-        for number, ((_, mask), pool) in enumerate(
-            zip(self.forward.masks, self.pools, strict=True)
-        ):
-            mask[:count] = _gather(pool, offsets[part, :, number]).view(count, *mask.shape[1:])
-        if (evenly := self.forward.evenly) is not None:
-            size = sizes[part].unsqueeze(-1)
-            real = torch.arange(evenly.shape[2], device=size.device) < size
-            evenly[:count, :, :, 0] = real / size
+    def _record(self, size: int) -> list[list[Call]]:
+        """Record the step for a number of rows, on the inputs that are staged."""
+        by_row = [noise.by_row for noise in self.recipe.noises]
+        noise = [
+            own[:, :, :size] if cut else own for own, cut in zip(self.noise, by_row, strict=True)
+        ]
+        rest = [own[:, :, :size] for own in (*self.x, *self.y, *self.row_weights, *self.outputs)]
+        shared = [self.state, self.gradient]
+        self.tapes[size] = [
+            Tape(self.step.differentiate, shared, [*noise, *rest, self.terms], row_axis=1),
+            Tape(self.step.update, shared, [self.rates], row_axis=2),
+        ]
+        first, second = (tape.calls for tape in self.tapes[size])
+        self._calls[size] = list(map(list.__add__, first, second))
+        return self._calls[size]
+
+    def _add_up(self, count: int, terms: Tensor) -> None:
+        """Get the terms of the staged steps' losses: if possible, all at once from the outputs."""
+        if self.step.loss_alone is None or self.step.has_penalties:
+            terms.copy_(self.terms[:count])
+        if self.step.loss_alone is None:
+            return
+        given = [own[:count].flatten(0, 2) for own in (*self.outputs, *self.y)]
+        for number, losses in enumerate(self.step.loss_alone({}, given)):
+            weights = self.row_weights[number][:count]
+            terms[:, :, number] = (losses.view(weights.shape) * weights).sum(-1)
 
 
-def _gather(table: Tensor, rows: Tensor) -> Tensor:
-    return table.index_select(0, rows.reshape(-1)).view(*rows.shape, -1)
+def _gather(table: Tensor, rows: Tensor, out: Tensor) -> None:
+    if out.is_contiguous():
+        torch.index_select(table, 0, rows, out=out.view(len(rows), *table.shape[1:]))
+    else:
+        out.copy_(table.index_select(0, rows).view(out.shape))
 
 
-def _slots(recipe: Recipe, rows: int, gpu: bool) -> int:
+def _slots(step: Step, rows: int) -> int:
     """Choose how many steps to stage: on a CPU, few enough to stay in its cache."""
-    network = recipe.network
-    widths = [stage.inputs for stage in recipe.stages if stage.layer in recipe.dropouts]
+    inputs = step.recipe.graph.inputs
     # Outputs weigh more, so that torch never splits one step's sum of losses among its threads.
-    values = rows * (network.inputs + sum(widths) + 8 * network.outputs)
-    return int(np.clip((2**24 if gpu else 2**18) // values, 1, MAX_SLOTS))
+    values = rows * (
+        _width([*inputs["x"], *inputs["noise"]]) + 8 * max(1, _width(step.recipe.outputs))
+    )
+    return int(np.clip((2**18 if step.device.type == "cpu" else 2**24) // values, 1, MAX_SLOTS))
+
+
+def _width(tensors: list[Symbolic]) -> int:
+    return sum(math.prod(known(tensor.dims)) for tensor in tensors)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.optim import Optimizer
 
 
@@ -30,22 +31,27 @@ class Standardize(nn.Module):
 
 
 class KerasBatchNorm(nn.BatchNorm1d):
-    """Tracks the biased variance, takes a batch of one row, and can be frozen."""
+    """Has features last and a biased variance. It takes one row, and can be frozen."""
 
-    def __init__(self, features: int, frozen: bool = False, **settings: Any) -> None:
-        super().__init__(features, **settings)
-        self.frozen = frozen
+    def __init__(
+        self, features: int, frozen: bool = False, unbiased: bool = False, **rest: Any
+    ) -> None:
+        super().__init__(features, **rest)
+        self.frozen, self.unbiased = frozen, unbiased
 
     def forward(self, input: Tensor) -> Tensor:
         mean, variance = self.running_mean, self.running_var
         assert mean is not None and variance is not None and self.momentum is not None
-        if self.training and not self.frozen:
-            seen = input.mean(0), input.var(0, correction=0)
-            mean.lerp_(seen[0].detach(), self.momentum)
-            variance.lerp_(seen[1].detach(), self.momentum)
-            mean, variance = seen
-        normal = (input - mean) * torch.rsqrt(variance + self.eps)
-        return normal * self.weight + self.bias if self.affine else normal
+        if self.frozen or not self.training:
+            normal = (input - mean) * torch.rsqrt(variance + self.eps)
+            return normal * self.weight + self.bias if self.affine else normal
+        rows = input.reshape(-1, self.num_features)
+        correction = int(self.unbiased and len(rows) > 1)
+        seen = torch.var_mean(rows.detach(), 0, correction=correction)
+        mean.copy_(mean.lerp(seen[1], self.momentum))
+        variance.copy_(variance.lerp(seen[0], self.momentum))
+        settings = (self.weight, self.bias, None, None, True, 0.0, self.eps, False)
+        return torch.batch_norm(rows, *settings).reshape(input.shape)
 
 
 class KerasSELU(nn.SELU):
@@ -72,8 +78,8 @@ class OutputSigmoid(nn.Sigmoid):
     """Hands its input on as `.logits`, from which a loss is exact at any size."""
 
     def forward(self, input: Tensor) -> Tensor:
-        output = input.sigmoid()
-        output.logits = input  # type: ignore[attr-defined]
+        output = input.contiguous().sigmoid()
+        output.logits = input.contiguous()  # type: ignore[attr-defined]
         return output
 
 
@@ -82,8 +88,61 @@ class OutputSoftmax(nn.Softmax):
 
     def forward(self, input: Tensor) -> Tensor:
         output = input.softmax(-1)
-        output.logits = input  # type: ignore[attr-defined]
+        output.logits = input.contiguous()  # type: ignore[attr-defined]
         return output
+
+
+def logits_of(outputs: Tensor, squash: str) -> Tensor:
+    """Return the logits behind a sigmoid's or a softmax's outputs, or a view of them.
+
+    From any other tensor they are worked back, which is right until it saturates.
+    """
+    whole = outputs if outputs._base is None else outputs._base
+    logits: Tensor | None = getattr(whole, "logits", None)
+    if logits is not None and not whole.is_inference() and whole._version == 0:
+        start = logits.storage_offset() + outputs.storage_offset()
+        return logits.as_strided(outputs.shape, outputs.stride(), start)
+    limits = torch.finfo(outputs.dtype)
+    kept = outputs.clamp(limits.tiny, 1 - limits.eps / 2)
+    return kept.log() if squash == "softmax" else kept.log() - (-kept).log1p()
+
+
+def maximum(a: Tensor, b: Tensor) -> Tensor:
+    """At a tie, Keras gives the first all the gradient, and torch each a half."""
+    return torch.where((a >= b) | a.isnan(), a, b)
+
+
+def minimum(a: Tensor, b: Tensor) -> Tensor:
+    """At a tie, Keras gives the first all the gradient, and torch each a half."""
+    return torch.where((a <= b) | a.isnan(), a, b)
+
+
+def squared_difference(a: Tensor, b: Tensor) -> Tensor:
+    """The square of a - b, whose gradient is one kernel."""
+    return F.mse_loss(*torch.broadcast_tensors(a, b), reduction="none")  # type: ignore
+
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy's take, in which an index below 0 counts from the end."""
+    found = x.index_select(axis, indices.reshape(-1) % x.shape[axis])
+    return found.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy's take_along_axis, in which an index below 0 counts from the end."""
+    return torch.take_along_dim(x, indices.long() % x.shape[axis], axis)
+
+
+def binary_from_logits(logits: Tensor, targets: Tensor) -> Tensor:
+    """Binary cross-entropy, for each value."""
+    logits, targets = torch.broadcast_tensors(logits, targets)  # type: ignore
+    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+
+def sparse_from_logits(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy along the last axis, for each label."""
+    rows, flat = logits.reshape(-1, logits.shape[-1]), labels.reshape(-1).long()
+    return F.cross_entropy(rows, flat, reduction="none").reshape(labels.shape)
 
 
 class KerasLoss:
@@ -92,18 +151,19 @@ class KerasLoss:
     def __init__(
         self,
         base: nn.Module,
+        logits: Callable[[Tensor], Tensor] | None = None,
         labels: bool = False,
         smoothing: float = 0.0,
         scale: float = 1.0,
         penalties: tuple[tuple[Tensor, float, float], ...] = (),
     ) -> None:
         self.base, self.labels, self.smoothing = base, labels, smoothing
-        self.scale, self.penalties = scale, penalties
+        self.logits, self.scale, self.penalties = logits, scale, penalties
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        outputs = getattr(outputs, "logits", outputs)
+        outputs = self.logits(outputs) if self.logits else outputs
         if self.labels:
-            targets = targets.reshape(-1).long()
+            targets = targets.reshape(outputs.shape[:-1]).long()
         else:  # flat targets would broadcast against a column
             targets = targets.reshape(outputs.shape).to(outputs.dtype)
             targets = targets * (1 - self.smoothing) + self.smoothing / 2

@@ -1,105 +1,123 @@
-"""A step as a list of kernel calls on fixed buffers: recorded once, replayed many times.
+"""Some torch code as a list of kernel calls on fixed memory: recorded once, replayed many times.
 
 On a small network a kernel costs about a microsecond, and everything around it (autograd, modules,
 allocation, slicing) costs several. Replaying a tape leaves only the kernels.
 """
 
+import contextlib
+import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-Call = Callable[[], object]
+from dualfit_torch import kernels, recording, rewrites
+from dualfit_torch.kernels import Call
+from dualfit_torch.recording import View
+
+Work = Callable[[list[Tensor], list[Tensor]], None]
+
+# How far a replay may be from the code itself, in roundings of the largest value.
+ROUNDINGS = 2**10
+
+
+def staged(slots: int, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Return zeros with a leading axis of slots, one for each of several steps."""
+    size = math.prod(shape)
+    # A matrix product may round by alignment, so every slot gets the same.
+    padded = torch.zeros(slots, -(-size // 16) * 16, dtype=dtype, device=device)
+    return padded[:, :size].view(slots, *shape)
 
 
 class Tape:
-    """Records calls on tensors of (members, rows, width).
+    """`work(shared, own)` reads and writes some tensors, and has no other effect.
 
-    A *staged* tensor has a fourth, leading axis with a slot for each of several steps: their
-    batches, rates and outputs. The calls for slot k see its k-th slice.
+    All steps have the `shared` ones. Each has its `own` slot of the `by_step` ones. When the tape
+    is made, the first slot must hold real inputs, whose rows lie along `row_axis`.
+
+    A recording can be silently wrong, so it is checked against the work itself. If it differs, or
+    the work cannot be recorded, each step does the work eagerly instead.
     """
 
-    def __init__(self, like: Tensor, members: int, rows: int, slots: int = 1) -> None:
-        self.like, self.members, self.rows, self.slots = like, members, rows, slots
-        self.calls: list[list[Call]] = [[] for _ in range(slots)]
-
-    def buffer(self, width: int, rows: int | None = None) -> Tensor:
-        """Return a new tensor of ones that all steps share."""
-        return self.like.new_ones(self.members, rows or self.rows, width)
-
-    def staged(self, width: int, rows: int | None = None) -> Tensor:
-        """Return a new staged tensor of ones."""
-        shape = (self.members, rows or self.rows, width)
-        size = math.prod(shape)
-        # A matrix product may round by alignment, so every slot gets the same.
-        padded = self.like.new_ones(self.slots, -(-size // 64) * 64)
-        return padded[:, :size].view(self.slots, *shape)
-
-    def add(self, function: Callable[..., object], *args: Any, **kwargs: Any) -> None:
-        """Record a call."""
-        self._record(function, args, kwargs, lambda tensor: tensor)
-
-    def product(self, left: Tensor, right: Tensor, out: Tensor) -> None:
-        """Record `out = left @ right` for each member."""
-        if left.shape[-1] == 1 and math.prod(out.shape[-3:]) > 2**12:
-            self.add(torch.mul, left, right, out=out)  # an outer product, which BLAS is slow at
-        elif self.members == 1 and _suits_onednn(left, out):
-            if left.stride(-1) != 1:  # it would make this copy itself, but more slowly
-                given, left = left, self.buffer(left.shape[-1], left.shape[-2])
-                self.add(Tensor.copy_, left, given)
-            self._record(_onednn_product, (left, right.mT, out), {}, lambda t: t.select(-3, 0))
-        elif self.members == 1:
-            self._record(torch.mm, (left, right), {"out": out}, lambda t: t.select(-3, 0))
-        elif out.is_cuda or (out[0] if out.ndim == 4 else out).is_contiguous():
-            self.add(torch.bmm, left, right, out=out)
-        else:  # the CPU's batched product needs a contiguous result, or it loops over members
-            result = self.buffer(out.shape[-1], out.shape[-2])
-            self.add(torch.bmm, left, right, out=result)
-            self.add(Tensor.copy_, out, result)
-
-    def play(self, slot: int = 0) -> None:
-        """Make the calls for one slot."""
-        for call in self.calls[slot]:
-            call()
-
-    def _record(
-        self,
-        function: Callable[..., object],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        view: Callable[[Tensor], Tensor],
+    def __init__(
+        self, work: Work, shared: list[Tensor], by_step: list[Tensor], row_axis: int
     ) -> None:
-        def by_slot(value: Any) -> Any:
-            if not isinstance(value, Tensor):
-                return [value] * self.slots
-            return view(value).unbind() if value.ndim == 4 else [view(value)] * self.slots
+        self._work, self._shared, self._by_step = work, shared, by_step
+        self.slots = len(by_step[0])
+        self._tensors = [*shared, *(tensor[0] for tensor in by_step)]
+        real = [tensor.clone() for tensor in self._tensors]
+        try:
+            self.calls = self._record(row_axis)
+            self.is_replayed = self._tensors[0].is_meta or self._agrees(real)
+        except (recording.NotReplayableError, RuntimeError, TypeError):
+            self.is_replayed = False
+        if not self.is_replayed:
+            self.calls = [[functools.partial(self._eagerly, slot)] for slot in range(self.slots)]
+        self._fill(real)
 
-        values = zip(*map(by_slot, (*args, *kwargs.values())), strict=True)
-        for calls, row in zip(self.calls, values, strict=True):
-            named = dict(zip(kwargs, row[len(args) :], strict=True))
-            calls.append(functools.partial(function, *row[: len(args)], **named))
+    def _fill(self, values: list[Tensor]) -> None:
+        for tensor, own in zip(self._tensors, values, strict=True):
+            tensor.copy_(own)
+
+    def _eagerly(self, slot: int) -> None:
+        views = [[View.of(t) for t in self._shared], [View.of(t[slot]) for t in self._by_step]]
+        with _with_autograd():
+            self._work(*([view.tensor() for view in own] for own in views))
+
+    def _record(self, row_axis: int) -> list[list[Call]]:
+        # Other values than it will be checked on, but ones that are sure to be valid as indices.
+        for tensor in self._shared:
+            tensor.zero_()
+        for tensor in self._tensors[len(self._shared) :]:
+            if tensor.ndim > row_axis:
+                tensor.copy_(tensor.narrow(row_axis, -1, 1).clone().expand_as(tensor))
+        views = list(map(View.of, self._tensors))
+        with _with_autograd():
+            tensors = [view.tensor() for view in views]
+            shared, own = tensors[: len(self._shared)], tensors[len(self._shared) :]
+            recorded = recording.record(lambda: self._work(shared, own))
+        return self._bind(rewrites.shortened(recorded, {view.storage for view in views}))
+
+    def _bind(self, recorded: list[recording.Kernel]) -> list[list[Call]]:
+        """Return the calls for each slot. Those that touch no slot's own memory serve for all."""
+        steps = {tensor.untyped_storage(): tensor.stride(0) for tensor in self._by_step}
+        tensor_of = functools.cache(View.tensor)
+
+        def in_slot(slot: int, view: View) -> Tensor:
+            shift = slot * steps.get(view.storage, 0)
+            return tensor_of(
+                dataclasses.replace(view, offset=view.offset + shift) if shift else view
+            )
+
+        by_kernel = []
+        for kernel in recorded:
+            differs = any(view.storage in steps for view in kernel.reads + kernel.writes)
+            slots = range(self.slots if differs else 1)
+            calls = [kernels.bind(kernel, functools.partial(in_slot, slot)) for slot in slots]
+            by_kernel.append(calls if differs else calls * self.slots)
+        return [[calls[slot] for calls in by_kernel] for slot in range(self.slots)]
+
+    def _agrees(self, inputs: list[Tensor]) -> bool:
+        self._fill(inputs)
+        self._eagerly(0)
+        expected = [tensor.clone() for tensor in self._tensors]
+        self._fill(inputs)
+        for call in self.calls[0]:
+            call()
+        return all(map(_close, self._tensors, expected))
 
 
-def _suits_onednn(left: Tensor, out: Tensor) -> bool:
-    """Whether to multiply with oneDNN, the other library inside torch.
-
-    torch.mm calls MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast
-    there, once a product is large enough to pay for its slower start.
-    """
-    sizes = (*out.shape[-2:], left.shape[-1])
-    large = math.prod(sizes) >= 2**23 and min(sizes) >= 32
-    return large and out.is_cpu and out.dtype == torch.float32 and _amd_with_avx512()
+@contextlib.contextmanager
+def _with_autograd() -> Iterator[None]:
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
 
 
-@functools.cache
-def _amd_with_avx512() -> bool:
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-    return wide and amd and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-
-
-def _onednn_product(left: Tensor, right_transposed: Tensor, out: Tensor) -> None:
-    out.copy_(torch.ops.mkldnn._linear_pointwise(left, right_transposed, None, "none", [], ""))
+def _close(found: Tensor, expected: Tensor) -> bool:
+    if not found.is_floating_point() or not found.numel():
+        return torch.equal(found, expected)
+    found, expected = (torch.nan_to_num(each, 0, 0, 0) for each in (found, expected))
+    allowed = ROUNDINGS * torch.finfo(found.dtype).eps * expected.abs().max()
+    return bool((found - expected).abs().max() <= allowed)

@@ -4,6 +4,7 @@ from typing import Any
 
 from dualfit.errors import SettingError
 from dualfit.graph.checks import refuse
+from dualfit.graph.tracing import is_users
 
 Logs = dict[str, float]
 
@@ -32,6 +33,12 @@ class Callback:
         """Receive the fit's `epochs`, `steps` and `verbose`."""
         self.params = params
 
+    def runs_users_code(self) -> bool:
+        """Whether its hooks might do anything at all."""
+        return is_users(self) or any(
+            callable(v) and v is not self.model for v in vars(self).values()
+        )
+
     def on_train_begin(self, logs: Logs | None = None) -> None:
         """Called before the first epoch."""
 
@@ -57,3 +64,14 @@ def check_callbacks(callbacks: Any) -> list[Callback]:
             if hook.startswith(("on_batch", "on_train_batch", "on_test", "on_predict")):
                 raise SettingError(f"{type(callback).__name__} defines {hook}. {EPOCHS_ONLY}")
     return list(callbacks)
+
+
+def plain_rate(callback: Callback) -> float:
+    """Return the learning rate for a callback that sets it, which a schedule would overrule."""
+    rate = callback.model.optimizer.learning_rate
+    if callable(rate):
+        raise SettingError(
+            f"{type(callback).__name__} sets the learning rate, but the optimizer has a schedule. "
+            "Use one or the other."
+        )
+    return float(rate)

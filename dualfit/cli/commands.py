@@ -171,7 +171,7 @@ def predict(
     _check_outputs([model, file], [output])
     predicting = _tables("predicting")
     loaded = dualfit.load(model, backend)
-    if isinstance(loaded, dualfit.Sequential):
+    if isinstance(loaded, dualfit.Model):
         loaded = predicting.TableModel.around(loaded)
     form = predicting.Format(
         sep, decimal, thousands, skip_rows, header, encoding, day_first, missing or ()

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dualfit.data import frames
 from dualfit.errors import DataError
 from dualfit.graph.checks import Array, Shape
+from dualfit.graph.tensors import Tensor
 
 # Data is read this many values at a time, which bounds the memory that reading it takes.
 WINDOW = 2**20
@@ -25,10 +27,14 @@ class Source:
         self.label = label
         self.columns: tuple[str, ...] | None = None
         self.mapped = isinstance(value, np.memmap)
-        self._frame = hasattr(value, "iloc") and value.ndim == 2
-        self._values: Any = (
-            self._from_frame(value, columns) if self._frame else _as_array(label, value)
-        )
+        self._values: Any = value
+        if type(value) is not np.ndarray and frames.is_frame(value):
+            self._values = frames.Frame(label, value, columns)
+            self.columns = self._values.columns
+            for name, column in self._values.columns_of_other_kinds():
+                _as_array(f"Column {name!r} of {label}", column)
+        else:
+            self._values = _as_array(label, value)
         self.flat: bool = self._values.ndim == 1
         if self.flat:
             self._values = self._values[:, None]
@@ -38,32 +44,20 @@ class Source:
         if not self.rows or not self.width:
             raise DataError(f"{label} is empty; it needs at least one row and one column.")
 
-    def _from_frame(self, frame: Any, wanted: Sequence[str] | None) -> Any:
-        names = [str(name) for name in frame.columns]
-        if list(frame.columns) != list(range(len(names))):  # pandas's default is no name at all
-            places = {name: place for place, name in enumerate(names)}
-            if len(places) < len(names):
-                twice = next(name for place, name in enumerate(names) if places[name] != place)
-                raise DataError(f"{self.label} has two columns named {twice!r}; rename one.")
-            self.columns = tuple(wanted or names)
-            if missing := [name for name in self.columns if name not in places]:
-                raise DataError(
-                    f"{self.label} lacks the column {missing[0]!r}; pass the columns that the "
-                    f"model was fitted on: {list(self.columns[:20])}."
-                )
-            if list(self.columns) != names:
-                frame = frame.iloc[:, [places[name] for name in self.columns]]
-        for place, dtype in enumerate(frame.dtypes):
-            if dtype.kind not in "biuf":
-                label = f"Column {frame.columns[place]!r} of {self.label}"
-                _as_array(label, frame.iloc[:, place])
-        return frame
+    @property
+    def holds_integers(self) -> bool:
+        """Whether its type, or that of each of its columns, is one of whole numbers."""
+        return bool(self._values.dtype.kind in "iu")
+
+    @property
+    def array(self) -> Array | None:
+        """The user's own array, if the rows are read from one."""
+        return self._values if isinstance(self._values, np.ndarray) else None
 
     def read(self, rows: slice | Array) -> Array:
         """Return some rows as (rows, width), with all their digits."""
-        if self._frame:
-            values: Array = self._values.iloc[rows].to_numpy(np.float64, na_value=np.nan)
-            return values
+        if isinstance(self._values, frames.Frame):
+            return self._values.read(rows)
         values = pick(self._values, rows)
         return values if values.ndim == 2 else values.reshape(len(values), self.width)
 
@@ -111,6 +105,8 @@ def _as_array(label: str, value: Any) -> Array:
             "Pass the arrays it was made from, with batch_size= and shuffle=; for data larger "
             "than memory, pass a numpy.memmap."
         )
+    if isinstance(value, Tensor):
+        raise DataError(f"{label} is a symbolic tensor, which has no values; pass an array.")
     if hasattr(value, "toarray"):
         raise DataError(f"{label} is a sparse matrix; pass {label}.toarray().")
     if hasattr(value, "detach"):  # a torch tensor, perhaps on a GPU or in a type that NumPy lacks

@@ -1,15 +1,18 @@
-"""Checked pairs of x and y, and the parts of them that a model trains or is scored on."""
+"""Checked rows of x and y, and the parts of them that a model trains or is scored on."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dualfit.data import inputs, targets
 from dualfit.data.arrays import WINDOW, Source, pick
-from dualfit.errors import DataError
-from dualfit.graph.checks import Array
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.lowering import Feed
 from dualfit.graph.recipe import Recipe
-from dualfit.losses import Categorical, Loss
+from dualfit.losses import SUMS, Loss
 from dualfit.trainer import Data
 
 # Data up to this many values is cast and moved to the device once. More, or more than a few
@@ -18,59 +21,116 @@ RESIDENT = 2**28
 RESIDENT_MAPPED = 2**22
 
 
-class Examples:
-    """Rows that have passed every check for a recipe."""
+@dataclass
+class Target:
+    """The targets of one output, with what is known of them once they are checked."""
 
-    def __init__(self, x: Source, y: Source, recipe: Recipe, keep: bool = True) -> None:
-        if x.rows != y.rows:
-            raise DataError(
-                f"{x.label} has {x.rows} rows but {y.label} has {y.rows}; give each row one target."
-            )
-        inputs.check_shape(x, recipe.network)
-        targets.check_width(y, recipe)
-        self.x, self.y, self.dtype, self.scaling = x, y, recipe.dtype, recipe.network.scaling
-        limit = RESIDENT_MAPPED if x.mapped or y.mapped else RESIDENT
-        keep = keep and x.rows * (x.width + y.width) <= limit
-        self.low, self.high, self.binary = np.inf, -np.inf, True
-        kept = []
-        size = x.rows if keep else max(1, WINDOW // max(x.width, y.width))
-        for start in range(0, x.rows, size):
+    source: Source
+    loss: Loss | None
+    classes: int  # the length of the output's last axis
+    feed: Feed
+    low: float = math.inf
+    high: float = -math.inf
+    binary: bool = True  # whether all are 0 or 1
+    origin: Array | None = None  # a typical one
+
+    def read_checked(self, rows: slice) -> Array:
+        """Return a window of them."""
+        if self.feed.dtype == "int64":  # labels, for which there is a better message
+            self.source.check_finite(rows.start, window := self.source.read(rows))
+            targets.check_values(self.source, rows.start, self.loss, self.classes, window)
+        values = inputs.read_checked(self.source, rows, self.feed)
+        flat = values.reshape(len(values), -1)
+        if self.feed.dtype != "int64":
+            targets.check_values(self.source, rows.start, self.loss, self.classes, flat)
+        self.low, self.high = min(self.low, flat.min()), max(self.high, flat.max())
+        self.binary &= 0 <= self.low <= self.high <= 1 and bool((flat == flat.round()).all())
+        self.origin = flat[0, : self.classes if flat.shape[1] % self.classes == 0 else 1] * 1.0
+        return values
+
+
+class Examples:
+    """Rows that have passed every check for a recipe.
+
+    Unless `keep` is False or they are too many, they are held ready; with `own_copy`, in memory
+    that is not the user's.
+    """
+
+    def __init__(
+        self,
+        x: Sequence[Source],
+        y: Sequence[Target],
+        recipe: Recipe,
+        keep: bool = True,
+        own_copy: bool = False,
+    ) -> None:
+        self.x, self.y, self.feeds, self.dtype = x, y, recipe.feeds, recipe.dtype
+        self.scaling_key = recipe.scaling_key
+        self.sources = [*x, *(target.source for target in y)]
+        self.rows = x[0].rows
+        self.width = sum(x[feed.input].width for feed in self.feeds)
+        self.width += sum(target.source.width for target in y)
+        limit = RESIDENT_MAPPED if any(source.mapped for source in self.sources) else RESIDENT
+        keep = keep and self.rows * self.width <= limit
+        size = self.rows if keep else max(1, WINDOW // self.width)
+        label = "the validation data" if x[0].label.startswith("validation") else "the data"
+        for start in range(0, self.rows, size):
             rows = slice(start, start + size)
-            features = inputs.checked_cast(x, start, x.read(rows), self.scaling, self.dtype)
-            wanted = inputs.checked_cast(y, start, y.read(rows), (), self.dtype)
-            targets.check_values(y, start, wanted, recipe)
-            self.low, self.high = min(self.low, wanted.min()), max(self.high, wanted.max())
-            self.binary &= 0 <= self.low <= self.high <= 1 and bool(
-                (wanted == wanted.round()).all()
-            )
-            kept = [Data(features, wanted)]
-        self.origin = wanted[0].astype(np.float64)
-        self.resident = kept[0] if keep else None
+            features = [inputs.read_checked(x[feed.input], rows, feed) for feed in self.feeds]
+            wanted = [target.read_checked(rows) for target in y]
+            inputs.check_lookups(recipe.lookups, features, wanted, start, label)
+        self.resident: Data | None = None
+        if keep:
+            own = self._unshared if own_copy else lambda values: values
+            self.resident = Data(tuple(map(own, features)), tuple(map(own, wanted)))
+
+    def _unshared(self, values: Array) -> Array:
+        theirs = [source.array for source in self.sources if source.array is not None]
+        return values.copy() if any(np.may_share_memory(values, a) for a in theirs) else values
 
     def take(self, rows: slice | Array) -> Data:
         """Return some rows."""
-        if self.resident:
-            return Data(pick(self.resident.x, rows), self.targets(rows))
-        return Data(inputs.cast(self.x.read(rows), self.scaling, self.dtype), self.targets(rows))
+        if self.resident is not None:
+            x = [pick(values, rows) for values in self.resident.x]
+        else:
+            x = [inputs.read(self.x[feed.input], rows, feed) for feed in self.feeds]
+        return Data(tuple(x), self.targets(rows))
 
-    def targets(self, rows: slice | Array) -> Array:
-        """Return the targets of some rows; an array of rows may have any shape."""
-        if self.resident and self.resident.y is not None:
-            return pick(self.resident.y, rows)
-        if isinstance(rows, slice):
-            return inputs.cast(self.y.read(rows), (), self.dtype)
-        return inputs.cast(self.y.read(rows.ravel()), (), self.dtype).reshape(*rows.shape, -1)
+    def targets(self, rows: slice | Array) -> tuple[Array, ...]:
+        """Return the targets of some rows."""
+        if self.resident is not None:
+            return tuple([pick(values, rows) for values in self.resident.y])
+        return tuple([inputs.read(target.source, rows, target.feed) for target in self.y])
+
+    @property
+    def target_shapes(self) -> tuple[Shape, ...]:
+        """The shape of a row of each output's targets."""
+        return tuple([target.feed.shape for target in self.y])
+
+
+class Window(NamedTuple):
+    """Some rows of a part, in order."""
+
+    data: Data
+    row_weights: Array  # (losses, rows): what each row's loss counts for in that of the whole
 
 
 class Part:
-    """Some rows of the examples. `weights` has one for every row of the examples, or is None."""
+    """Some rows of the examples.
+
+    `weights` has an entry for each output's targets: a weight for every row of the examples, or
+    None if all are 1.
+    """
 
     def __init__(
-        self, examples: Examples, rows: range | Array | None = None, weights: Array | None = None
+        self,
+        examples: Examples,
+        rows: range | Array | None = None,
+        weights: Sequence[Array | None] | None = None,
     ) -> None:
-        self.examples, self.weights = examples, weights
-        self.rows = range(examples.x.rows) if rows is None else rows
-        self._kept: dict[object, list[tuple[Data, Array]]] = {}
+        self.examples, self.weights = examples, weights or [None] * len(examples.y)
+        self.rows = range(examples.rows) if rows is None else rows
+        self._kept: dict[object, list[Window]] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -81,43 +141,41 @@ class Part:
             return positions + self.rows.start if self.rows.start else positions
         return self.rows[positions]
 
-    def shares(self, rows: Array, sizes: Array, loss: Loss, outputs: int) -> Array:
-        """Return each row's share of its batch's loss, for (batches, batch) rows."""
-        shares: Array = (np.arange(rows.shape[1]) < sizes[:, None]).astype(self.examples.dtype)
-        if self.weights is not None:
-            shares *= self.weights[rows]
-        if loss.reduction == "sum_over_outputs":
-            shares *= 1 if isinstance(loss, Categorical) else outputs
-        elif loss.reduction == "mean_with_sample_weight":
-            totals = shares.sum(1, keepdims=True)
-            shares /= np.where(totals > 0, totals, 1)
-        elif loss.reduction != "sum":
-            shares /= sizes[:, None].astype(shares.dtype)
-        return shares
+    def row_weights(self, rows: Array, sizes: Array, reductions: Sequence[str | None]) -> Array:
+        """Return (losses, batches, batch): what each row's loss counts for in that of its batch.
 
-    def windows(self, recipe: Recipe, batch: int) -> Iterable[tuple[Data, Array]]:
-        """Return the rows in order, in windows, each with its rows' shares of the whole loss."""
-        key = (recipe.loss and recipe.loss.reduction, recipe.network.widest, batch)
+        There is a reduction for each output's targets, or None if it has no loss.
+        """
+        pairs = [pair for pair in zip(reductions, self.weights, strict=True) if pair[0]]
+        result = np.empty((len(pairs), *rows.shape), self.examples.dtype)
+        result[:] = np.arange(rows.shape[1]) < sizes[:, None]
+        for own, (reduction, weights) in zip(result, pairs, strict=True):
+            if weights is not None:
+                own *= weights[rows]
+            if reduction == "mean_with_sample_weight":
+                totals = own.sum(1, keepdims=True)
+                own /= np.where(totals > 0, totals, 1)
+            elif reduction not in SUMS:
+                own /= sizes[:, None].astype(own.dtype)
+        return result
+
+    def windows(self, size: int, batch: int, reductions: Sequence[str | None]) -> Iterable[Window]:
+        """Return the rows in windows of some size, which holds a whole number of batches."""
+        key = (size, batch, *reductions)
         if self.examples.resident is None:
-            return self._windows(recipe, batch)
+            return self._windows(size, batch, reductions)
         if key not in self._kept:  # kept, so that validation rows go to the device only once
-            self._kept[key] = list(self._windows(recipe, batch))
+            self._kept[key] = list(self._windows(size, batch, reductions))
         return self._kept[key]
 
-    def _windows(self, recipe: Recipe, batch: int) -> Iterator[tuple[Data, Array]]:
-        assert recipe.loss
-        if recipe.loss.reduction in ("sum_over_batch_size", "mean"):
-            batch = 1  # the result is the same for any
-        batch = min(batch, len(self))
-        size = max(1, WINDOW // recipe.network.widest // batch) * batch
+    def _windows(self, size: int, batch: int, reductions: Sequence[str | None]) -> Iterator[Window]:
         for start in range(0, len(self), size):
             chosen = self.rows[start : start + size]
             count = len(chosen)
             rows, sizes = batched(self.locate(np.arange(start, start + count))[None], batch)
-            shares = self.shares(rows, sizes, recipe.loss, recipe.network.outputs)
-            of_whole = (shares * (sizes[:, None] / len(self))).ravel()[:count]
+            of_whole = self.row_weights(rows, sizes, reductions) * (sizes[:, None] / len(self))
             span = slice(chosen.start, chosen.stop) if isinstance(chosen, range) else chosen
-            yield self.examples.take(span), of_whole
+            yield Window(self.examples.take(span), of_whole.reshape(-1, rows.size)[:, :count])
 
 
 def batched(orders: Array, batch: int) -> tuple[Array, Array]:

@@ -1,65 +1,52 @@
-"""Turning a user's rows into a network's: checked, scaled in float64, then cast."""
+"""Turning a user's rows into a backend's: checked, scaled in float64, then cast."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dualfit.data.arrays import Source
-from dualfit.errors import DataError, SettingError
-from dualfit.graph.checks import Array
-from dualfit.graph.network import Network
-from dualfit.layers.base import Flatten
-from dualfit.layers.normalization import Normalization
-from dualfit.training.learner import Learner
-
-Scaling = Sequence[tuple[Array, Array]]
-
-
-def known_columns(model: Learner) -> tuple[str, ...] | None:
-    """Return the names of the model's input columns: from a fit, or else from `adapt`."""
-    first = model._layers[0] if model._layers else None
-    if model.columns or first is None:
-        return model.columns
-    return known_columns(first) if isinstance(first, Learner) else getattr(first, "_columns", None)
+from dualfit.data.indices import check_indices
+from dualfit.errors import DataError
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.evaluation import evaluate
+from dualfit.graph.lookups import Lookup
+from dualfit.graph.lowering import Feed, Scaling
+from dualfit.graph.shapes import ROWS
 
 
-def network_for(model: Learner, x: Source) -> Network:
-    """Return the network that is to take some rows, leaving an unbuilt model unbuilt."""
-    network = model.network if model.built else Network(model.flat_layers(), x.shape, model.dtype)
-    check_shape(x, network)
-    if not network.layers:
-        raise SettingError("The model has no layers; add one, such as Dense(1).")
-    for layer in network.layers:
-        if type(layer) is Normalization and layer.mean is None and not layer._adapted:
-            raise SettingError(
-                f"Normalization {layer.name!r} has no statistics, so it would do nothing. Call "
-                "its adapt(x) first."
+def check_rows(sources: Sequence[Source]) -> None:
+    """Refuse arrays that do not all have the same number of rows."""
+    first = sources[0]
+    for other in sources:
+        if other.rows != first.rows:
+            raise DataError(
+                f"{first.label} has {first.rows} rows but {other.label} has {other.rows}; give "
+                "each array one entry for each row."
             )
-    return network
 
 
-def check_shape(x: Source, network: Network) -> None:
-    """Refuse rows of another shape than the network's."""
-    if x.shape == network.input_shape:
+def check_shape(x: Source, shape: Shape, flattens: bool = False) -> None:
+    """Refuse rows of another shape than an input's. As in Keras, a last axis of 1 is free."""
+    if shape in (x.shape, (*x.shape, 1)) or x.shape == (*shape, 1):
         return
-    if x.width == network.inputs and network.layers and isinstance(network.layers[0], Flatten):
+    width = math.prod(shape)
+    if x.width == width and flattens:
         return
-    if len(network.input_shape) > 1 or len(x.shape) > 1:
+    if len(shape) > 1 or len(x.shape) > 1:
         raise DataError(
-            f"The model takes rows of shape {network.input_shape}, but {x.label} has rows of shape "
-            f"{x.shape}; reshape it to {(-1, *network.input_shape)}."
+            f"The model takes rows of shape {shape}, but {x.label} has rows of shape "
+            f"{x.shape}; reshape it to {(-1, *shape)}."
         )
     cure = "pass the columns that it was built for"
-    if x.rows == network.inputs:
+    if x.rows == width:
         cure = (
             f"for a single row, pass [{x.label}] or frame.iloc[[n]]"
             if x.flat
             else f"perhaps transpose {x.label}"
         )
-    raise DataError(
-        f"The model takes {network.inputs} features, but {x.label} has {x.width}; {cure}."
-    )
+    raise DataError(f"The model takes {width} features, but {x.label} has {x.width}; {cure}.")
 
 
 def cast(window: Array, scaling: Scaling, dtype: str) -> Array:
@@ -71,7 +58,7 @@ def cast(window: Array, scaling: Scaling, dtype: str) -> Array:
             if flags.c_contiguous and flags.writeable
             else np.array(window, order="C")
         )
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):  # reported by `read_checked`
         return _scale(window, scaling).astype(dtype, order="C", subok=False)
 
 
@@ -82,24 +69,42 @@ def _scale(window: Array, scaling: Scaling) -> Array:
     return window
 
 
-def checked_cast(source: Source, start: int, window: Array, scaling: Scaling, dtype: str) -> Array:
-    """Cast a window, refusing values that are not finite before or after."""
-    values = cast(window, scaling, dtype)
-    if not np.isfinite(values).all():
-        source.check_finite(start, window)
-        row, column = np.argwhere(~np.isfinite(values))[0]
+def read(source: Source, rows: slice | Array, feed: Feed) -> Array:
+    """Return some rows, which are checked already, as a feed has them."""
+    return cast(source.read(rows), feed.scaling, feed.dtype).reshape(-1, *feed.shape)
+
+
+def read_checked(source: Source, rows: slice, feed: Feed) -> Array:
+    """Return a window of rows as a feed has them, refusing values that it cannot hold."""
+    window, dtype = source.read(rows), feed.dtype
+    values = cast(window, feed.scaling, dtype)
+    floats = dtype.startswith("float")
+    if not (np.isfinite(values) if floats else values == window).all():
+        source.check_finite(rows.start, window)
+        row, column = np.argwhere(~np.isfinite(values) if floats else values != window)[0]
+        problem = f"which is no {dtype}. Pass whole numbers, or give its Input another dtype."
+        if floats:
+            problem = f"which overflows {dtype}. Rescale the column, or use dtype='float64'."
         raise DataError(
-            f"{source.label} holds {window[row, column]:.3g} at "
-            f"{source.where(start + row, column)}, which overflows {dtype}. Rescale the column, "
-            "or use dtype='float64'."
+            f"{source.label} holds {window[row, column]:.12g} at "
+            f"{source.where(rows.start + row, column)}, {problem}"
         )
-    return values
+    return values if len(feed.shape) == 1 else values.reshape(-1, *feed.shape)
+
+
+def check_lookups(
+    lookups: Sequence[Lookup], x: Sequence[Array], y: Sequence[Array], start: int, label: str
+) -> None:
+    """Refuse a window of rows that would give an index out of range."""
+    for graph, allowed, user in lookups:
+        by_row = graph.outputs.dims[:1] == (ROWS,)
+        check_indices(evaluate(graph, [x, y]), allowed, user, label, start if by_row else None)
 
 
 def check_resolution(source: Source, scaling: Scaling, dtype: str) -> None:
     """Refuse a column whose differences float32 would round away, such as raw timestamps."""
     sample = _scale(source.read(slice(0, 64)), scaling)
-    if dtype == "float64" or np.can_cast(sample.dtype, dtype):
+    if dtype != "float32" or np.can_cast(sample.dtype, dtype):
         return
     # A few rows clear nearly every column, which saves a pass over the data.
     suspects = np.flatnonzero(_blurs(sample.min(0), sample.max(0)))

@@ -1,5 +1,6 @@
 """Checks that targets suit the model and the loss, and the weights of rows."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,30 +10,61 @@ from dualfit import losses
 from dualfit.data.arrays import Source
 from dualfit.errors import DataError, SettingError, warn
 from dualfit.graph import checks
-from dualfit.graph.checks import Array
-from dualfit.graph.recipe import Recipe
-from dualfit.layers.base import SELU_ALPHA, SELU_SCALE
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.lowering import op_name
+from dualfit.graph.tensors import Tensor
+from dualfit.losses import Loss
+from dualfit.ops.nn import SELU_ALPHA, SELU_SCALE
+
+# The least and the most that each activation can give.
+_RANGES = {
+    "relu": (0, math.inf),
+    "softplus": (0, math.inf),
+    "tanh": (-1, 1),
+    "sigmoid": (0, 1),
+    "softmax": (0, 1),
+    "gelu": (-0.17, math.inf),
+    "silu": (-0.28, math.inf),
+    "selu": (-SELU_ALPHA * SELU_SCALE, math.inf),
+}
 
 
-def check_width(y: Source, recipe: Recipe) -> None:
-    """Refuse targets that are not one for each output, or one label a row."""
-    outputs = recipe.network.outputs
-    if y.width == recipe.targets:
-        return
-    if isinstance(recipe.loss, losses.SparseCategoricalCrossentropy):
+def usual_shape(loss: Loss | None, output: Shape) -> Shape:
+    """Return the shape of a row of targets that dualfit's own losses take for an output."""
+    return output[:-1] if isinstance(loss, losses.SparseCategoricalCrossentropy) else output
+
+
+def target_shape(y: Source, loss: Loss | None, output: Shape) -> Shape:
+    """Return the shape in which a loss gets a row of y, refusing targets that cannot suit it."""
+    wanted = usual_shape(loss, output)
+    longer = [[size for size in shape if size > 1] for shape in (y.shape, wanted)]
+    if y.width == math.prod(wanted) and (
+        longer[0] == longer[1] or len(longer[1]) < 2 or y.shape == (y.width,)
+    ):
+        return wanted
+    if loss is None or not loss.built_in:
+        return () if y.flat else y.shape
+    if isinstance(loss, losses.SparseCategoricalCrossentropy):
+        each = "a row" if len(output) < 2 else f"for each place in shape {wanted}"
         raise DataError(
-            f"A sparse loss takes one label a row, but {y.label} has {y.width} columns. For "
+            f"A sparse loss takes one label {each}, but {y.label} has {y.width} columns. For "
             "one-hot targets use 'categorical_crossentropy'."
         )
+    if len(output) > 1:
+        raise DataError(
+            f"The model gives rows of shape {output}, but {y.label} has rows of shape {y.shape}. "
+            "Dense acts on the last axis alone; for one result a row, put Flatten() before it."
+        )
     cure = f"End the model with Dense({y.width})"
-    if isinstance(recipe.loss, losses.Crossentropy) and y.width == 1:
+    if isinstance(loss, losses.Crossentropy) and y.width == 1:
         cure = "For labels use 'sparse_categorical_crossentropy', or utils.to_categorical(y)"
-    raise DataError(f"The model has {outputs} outputs, but {y.label} has {y.width} a row. {cure}.")
+    raise DataError(
+        f"The model has {math.prod(output)} outputs, but {y.label} has {y.width} a row. {cure}."
+    )
 
 
-def check_values(y: Source, start: int, values: Array, recipe: Recipe) -> None:
-    """Refuse a window of targets that a cross-entropy cannot take."""
-    loss, classes = recipe.loss, recipe.network.outputs
+def check_values(y: Source, start: int, loss: Loss | None, classes: int, values: Array) -> None:
+    """Refuse a window of targets, (rows, width), that a cross-entropy cannot take."""
     if not isinstance(loss, losses.Crossentropy):
         return
     if isinstance(loss, losses.SparseCategoricalCrossentropy):
@@ -46,31 +78,39 @@ def check_values(y: Source, start: int, values: Array, recipe: Recipe) -> None:
         rule = f"{type(loss).__name__} takes targets from 0 to 1. Encode the classes as 0 and 1"
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
-        place = y.where(start + row, column)
+        where = y.where(start + row, column)
         raise DataError(
-            f"{y.label} holds the label {values[row, column]:g} at {place}, but {rule}."
+            f"{y.label} holds the label {values[row, column]:g} at {where}, but {rule}."
         )
     if isinstance(loss, losses.CategoricalCrossentropy):
-        sums = values.sum(1)
-        for row in np.flatnonzero(np.abs(sums - 1) > 0.011)[:1]:  # 0.33 three times passes
+        sums = values.reshape(len(values), -1, classes).sum(2)
+        if len(wrong := np.argwhere(np.abs(sums - 1) > 0.011)):  # 0.33 three times passes
+            row, place = wrong[0]
             raise DataError(
-                f"Row {start + row} of {y.label} sums to {sums[row]:g}, but one-hot targets sum to "
-                "1. For several labels a row, use sigmoid outputs and 'binary_crossentropy'."
+                f"Row {start + row} of {y.label} sums to {sums[row, place]:g}, but one-hot "
+                "targets sum to 1. For several labels a row, use sigmoid outputs and "
+                "'binary_crossentropy'."
             )
 
 
-def warn_if_unreachable(low: float, high: float, recipe: Recipe) -> None:
-    """Warn if the last activation cannot give targets from `low` to `high`."""
-    f = recipe.stages[-1].function if recipe.stages else None
-    if f is None or f.name == "log_softmax" or isinstance(recipe.loss, losses.Crossentropy):
+def warn_if_unreachable(low: float, high: float, loss: Loss | None, output: Tensor) -> None:
+    """Warn if an output's last activation cannot give targets from `low` to `high`."""
+    if (
+        loss is None
+        or not loss.built_in
+        or isinstance(loss, losses.Crossentropy)
+        or not output.node
+    ):
         return
-    floor = {"tanh": -1, "elu": -f.slope, "selu": -SELU_ALPHA * SELU_SCALE}.get(f.name)
-    if floor is None:
-        floor = {"gelu": -0.17, "silu": -0.28}.get(f.name, -np.inf if f.slope else 0)
-    top = 1 if f.name in ("tanh", "sigmoid", "softmax") else f.ceiling or np.inf
+    name, settings = op_name(output.node), output.node.kwargs
+    floor, top = _RANGES.get(name or "", (-math.inf, math.inf))
+    if name == "elu":
+        floor = -settings["alpha"]
+    if name == "bounded_relu":
+        floor, top = -math.inf if settings["slope"] else 0, settings["ceiling"] or math.inf
     if low < floor or high > top:
         warn(
-            f"The model ends in {f.name}, which gives values from {floor:.3g} to {top:.3g}, but "
+            f"The model ends in {name}, which gives values from {floor:.3g} to {top:.3g}, but "
             f"the targets run from {low:g} to {high:g}. Remove the last activation."
         )
 

@@ -13,6 +13,7 @@ from dualfit.data.arrays import Source
 from dualfit.display.progress import printable
 from dualfit.errors import DataError, SettingError, nearest
 from dualfit.graph.checks import Array, refuse
+from dualfit.graph.trees import leaves
 from dualfit.saving.files import check_writable, replacing
 
 MAX_POINTS = 5000  # more would only hide each other
@@ -46,7 +47,7 @@ def plot_comparison(comparison: Any, ax: Any = None) -> tuple[Axes, Axes]:
     left, right = _axes(ax, 2)
     _draw_losses(left, comparison)
     gaps = comparison.gaps
-    rounding = np.finfo(gaps.network.dtype).eps / 10  # where a gap of 0 is drawn
+    rounding = np.finfo(gaps.dtype).eps / 10  # where a gap of 0 is drawn
     for label, values in (("loss gap", gaps.loss), ("weight gap", gaps.weight)):
         right.plot(np.arange(1, len(values) + 1), np.maximum(values, rounding), lw=0.8, label=label)
     right.axhline(gaps.tolerance, color="black", linestyle=":", label="tolerance")
@@ -59,8 +60,13 @@ def plot_comparison(comparison: Any, ax: Any = None) -> tuple[Axes, Axes]:
 
 def plot_fit(model: Any, x: Any, y: Any, ax: Any = None) -> Axes | tuple[Axes, Axes]:
     """Draw the data and the curve for one feature, or else `plot_predictions`."""
-    features, targets = Source("x", x, model.columns), Source("y", y, model.target_columns)
-    predicted = model.predict(x, verbose=0).reshape(features.rows, -1)
+    outputs = leaves(model.predict(x, verbose=0))
+    if len(outputs) > 1:
+        raise SettingError(
+            "plot draws one output, but the model has several; plot those of predict."
+        )
+    learner, predicted = model.learner, outputs[0].reshape(len(outputs[0]), -1)
+    targets = Source("y", learner.outputs.arrange("y", y)[0], learner.columns.targets.get(0))
     actual = targets.read(slice(None))
     if actual.shape != predicted.shape:
         raise DataError(
@@ -68,12 +74,14 @@ def plot_fit(model: Any, x: Any, y: Any, ax: Any = None) -> Axes | tuple[Axes, A
             f"{actual.shape}. For a classifier, try history.plot('accuracy')."
         )
     names = targets.columns or [getattr(y, "name", None) or "y"] * targets.width
-    if features.width > 1:
+    x, *others = learner.inputs.arrange("x", x)
+    features = Source("x", x, learner.input_columns(0))
+    if others or features.width > 1 or "float" not in model.inputs[0].dtype:
         return plot_predictions(actual, predicted, names, ax)
     feature = features.columns[0] if features.columns else getattr(x, "name", None) or "x"
 
     def predict(grid: Array) -> Any:
-        return model.predict(grid.reshape(-1, *features.shape), verbose=0)
+        return leaves(model.predict(grid.reshape(-1, *features.shape), verbose=0))[0]
 
     return plot_curve(features.read(slice(None))[:, 0], actual, predict, feature, names, ax)
 

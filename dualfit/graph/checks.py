@@ -11,7 +11,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dualfit.errors import SettingError, nearest
+from dualfit.errors import SettingError, TracingError, nearest
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -25,10 +25,11 @@ _INSTEAD = {
     "lr": "Write learning_rate.",
     "alpha": "Write negative_slope.",
     "validation_freq": "Leave it out: validating every epoch costs little here.",
-    "dtype": "Pass dtype to Sequential: it holds for the whole model.",
+    "dtype": "Pass dtype to the model: it holds for the whole model.",
     "decay": "Pass a schedule from dualfit.optimizers.schedules as learning_rate.",
     "jit_compile": "Leave it out: dualfit decides when compiling pays.",
     "steps_per_execution": "Leave it out: dualfit always takes many steps a call.",
+    "custom_objects": "Leave it out: a saved model opens without your own classes.",
     "steps_per_epoch": "Leave it out: an epoch is one pass over the rows.",
 }
 
@@ -45,6 +46,8 @@ def strict(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        if kwargs.get("dtype", 0) is None and "dtype" not in known:
+            del kwargs["dtype"]  # subclasses hand Keras's default on
         for name in kwargs:
             if name not in known:
                 owner = type(args[0]).__name__ if constructor else function.__name__
@@ -107,7 +110,9 @@ def text(label: str, value: Any) -> str:
 def shape(label: str, value: Any) -> Shape:
     if not isinstance(value, list | tuple) or len(value) > 8:
         raise refuse(label, "the shape of one row, such as (4,)", value)
-    sizes = tuple(count(f"Each size in {label}", size) for size in value) or (1,)
+    if any(size is None for size in value):
+        raise SettingError(f"{label} is {value}, but every length must be known: pad rows to one.")
+    sizes = tuple(count(f"Each size in {label}", size) for size in value)
     if math.prod(sizes) > MAX_WIDTH:
         raise refuse(label, f"a shape of at most {MAX_WIDTH:,} values", value)
     return sizes
@@ -117,6 +122,8 @@ def finite_array(label: str, value: Any) -> Array:
     """Return a float64 copy of some numbers, none of them NaN or infinite."""
     try:
         array = np.asarray(value).astype(np.float64, casting="same_kind")
+    except TracingError:
+        raise
     except (TypeError, ValueError, RuntimeError):
         raise refuse(label, "an array of numbers", value) from None
     if not np.isfinite(array).all():
@@ -124,9 +131,35 @@ def finite_array(label: str, value: Any) -> Array:
     return array
 
 
+def float_dtype(label: str, value: Any) -> str:
+    """Check a dtype of weights, as NumPy, a framework or text gives it."""
+    name = getattr(value, "__name__", None) or getattr(value, "name", None) or str(value)
+    name = {"float": "float64"}.get(name, name).removeprefix("torch.")
+    if name not in ("float32", "float64"):
+        error = refuse(label, "'float32' or 'float64'", value)
+        raise SettingError(f"{error} dualfit has no mixed precision.") if "16" in name else error
+    return name
+
+
 def constants(label: str, value: Any) -> Any:
     """Check a number or an array of them, and return it in a form that JSON can hold."""
     return finite_array(label, value).tolist()
+
+
+def axes(label: str, value: Any) -> int | tuple[int, ...]:
+    """Check an axis or a list of them, other than that of the rows."""
+    listed = value if isinstance(value, list | tuple) else [value]
+    found = tuple(whole(-8, 8)(label, axis) for axis in listed)
+    if 0 in found or not found:
+        raise refuse(label, "an axis other than 0, which is that of the rows", value)
+    return found[0] if len(found) == 1 else found
+
+
+def axis(label: str, value: Any) -> int:
+    found = axes(label, value)
+    if not isinstance(found, int):
+        raise refuse(label, "one axis", value)
+    return found
 
 
 count = whole(1)
@@ -149,6 +182,8 @@ Fraction = Annotated[float, fraction]
 Proportion = Annotated[float, proportion]
 Flag = Annotated[bool, flag]
 Text = Annotated[str, text]
+Axis = Annotated[int, axis]
+Axes = Annotated[int | tuple[int, ...], axes]
 RowShape = Annotated[Shape, shape]
 Constants = Annotated[Any, constants]
 Convention = Annotated[str, one_of("keras", "torch")]

@@ -1,65 +1,105 @@
 """The base of layers, losses, optimizers and the rest: checked settings that survive JSON."""
 
 import dataclasses
+import functools
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform, get_args
+from collections.abc import Callable, Container, Mapping
+from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform, get_args
 
-from dualfit.errors import LEFT_OUT, SettingError, nearest
+from dualfit.errors import SettingError, nearest
+from dualfit.graph import clock
 from dualfit.graph.checks import refuse, strict
+from dualfit.graph.context import active_trace
 
 D = TypeVar("D", bound="Description")
 
 _CLASSES: list[type["Description"]] = []
 
 
-@dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field,))
+def state(default: Any = None, *, init: Literal[False] = False) -> Any:
+    """Declare an attribute that is not a setting: the object keeps it for itself."""
+    return dataclasses.field(default=default, init=init)
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field, state))
 class Description:
     """A dataclass whose fields are checked by their annotations and then stay as they are.
 
     A field typed `Annotated[T, check]` holds `check(label, value)`. None skips the check where
     it is the default. Only the fields named in `_mutable` can be assigned again.
+
+    A user's subclass, in a family that is `_extensible`, is an ordinary class: it inherits the
+    settings, and may have any attributes beside them.
     """
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
-    _fields: ClassVar[dict[str, dataclasses.Field[Any]]]
+    setting_fields: ClassVar[dict[str, dataclasses.Field[Any]]]
     _checks: ClassVar[dict[str, Callable[[str, Any], Any]]]
     _mutable: ClassVar[tuple[str, ...]] = ()
+    _extensible: ClassVar[bool] = False
+    _ordinary: ClassVar[bool] = False
+    _unwatched: ClassVar[Container[str]] = ()
 
-    def __init_subclass__(cls) -> None:
-        if not cls.__module__.startswith("dualfit."):
+    def __init_subclass__(cls, ordinary: bool = False, abstract: bool = False) -> None:
+        users = not cls.__module__.startswith("dualfit.")
+        if users and not cls._extensible:
             raise SettingError(
-                f"{cls.__name__} cannot extend {cls.__mro__[1].__name__}. {LEFT_OUT}"
+                f"{cls.__name__} cannot extend {cls.__mro__[1].__name__}. Your own code can be a "
+                "layer, a model, a loss, a metric, an activation or a regularizer; for anything "
+                "else, use dualfit's own, or carry on from model.to_keras() or model.to_torch()."
             )
+        cls._ordinary = ordinary or users or cls._ordinary
+        if cls._ordinary:
+            return
         dataclasses.dataclass(cls, eq=False, repr=False)
         cls.__init__ = strict(cls.__init__)  # type: ignore[method-assign]
         fields = sorted(dataclasses.fields(cls), key=lambda field: bool(field.kw_only))
-        cls._fields = {field.name: field for field in fields}
+        cls.setting_fields = {field.name: field for field in fields if field.init}
         cls._checks = {
             field.name: check
             for field in fields
             for option in (field.type, *get_args(field.type))
             for check in getattr(option, "__metadata__", ())
         }
-        if not cls.__name__.startswith("_"):
+        if not abstract:
             _CLASSES.append(cls)
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Each setting, as it was checked."""
+        found: dict[str, Any] = self.__dict__.setdefault("_settings", {})
+        return found
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._fields:
-            label = f"{type(self).__name__}'s {name}"
-            if name in self.__dict__ and name not in self._mutable:
-                raise SettingError(f"{label} cannot change; make a new {type(self).__name__}.")
-            if value is not None or self._fields[name].default is not None:
-                value = self._checks[name](label, value)
-        elif not name.startswith("_"):
-            owner = type(self).__name__
-            raise SettingError(f"{owner} has no setting {name!r}. {nearest(name, self._fields)}")
-        self.__dict__[name] = value
+        field, owner = self.setting_fields.get(name), type(self).__name__
+        if field and (name not in self.settings or name in self._mutable):
+            if value is not None or field.default is not None:
+                value = self._checks[name](f"{owner}'s {name}", value)
+            self.__dict__[name] = self.settings[name] = value
+        elif self._ordinary:
+            # Users' code may read any attribute, so it is traced again after one has changed.
+            watched = name not in self._unwatched and not active_trace()
+            if watched and self.__dict__.get(name, self) is not value:
+                self.__dict__["revised"] = clock.tick()
+            super().__setattr__(name, value)
+        elif name.startswith("_"):
+            super().__setattr__(name, value)
+        elif field:
+            raise SettingError(f"{owner}'s {name} cannot change; make a new {owner}.")
+        elif name in self.__dataclass_fields__:
+            super().__setattr__(name, value)
+        else:
+            advice = nearest(name, self.setting_fields)
+            raise SettingError(f"{owner} has no setting {name!r}. {advice}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process has another clock.
+        return {name: value for name, value in vars(self).items() if name != "revised"}
 
     def __repr__(self) -> str:
         arguments = [
             repr(value)
-            if self._fields[name].default is dataclasses.MISSING
+            if self.setting_fields[name].default is dataclasses.MISSING
             else f"{name}={value!r}"
             for name, value in self.given().items()
         ]
@@ -73,14 +113,15 @@ class Description:
     def given(self) -> dict[str, Any]:
         """Return the settings that differ from their defaults."""
         return {
-            name: getattr(self, name)
-            for name, field in self._fields.items()
-            if getattr(self, name) != field.default
+            name: self.settings[name]
+            for name, field in self.setting_fields.items()
+            if self.settings.get(name, field.default) != field.default
         }
 
     def get_config(self) -> dict[str, Any]:
-        """Return every setting, in a form that JSON can hold."""
-        return {name: serialize(getattr(self, name)) for name in self._fields}
+        """Return every setting, in a form that JSON can hold unless it is the user's own code."""
+        config = {name: serialize(self.settings.get(name)) for name in self.setting_fields}
+        return {k: v for k, v in config.items() if v is not None or not self._ordinary}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
@@ -89,16 +130,22 @@ class Description:
 
     def replace(self, **changes: Any) -> Self:
         """Return a new description with some settings changed."""
-        return dataclasses.replace(self, **changes)
+        return type(self)(**self.settings | changes)
+
+
+def is_built_in(value: object) -> bool:
+    """Whether something is one of dualfit's own descriptions, and so is all in its settings."""
+    return isinstance(value, Description) and type(value) in _CLASSES
 
 
 def serialize(value: Any) -> Any:
     """Return a setting in a form that JSON can hold, and that `resolve` takes back."""
-    if isinstance(value, Description):
+    if is_built_in(value):
         return {"class_name": type(value).__name__, "config": value.get_config()}
     return list(value) if isinstance(value, tuple) else value
 
 
+@functools.lru_cache(256)
 def snake_case(name: str) -> str:
     """Spell a class name as Keras spells its instances: LeakyReLU is leaky_re_lu."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
@@ -110,19 +157,20 @@ def resolve(family: type[D], label: str, value: Any, aliases: Mapping[str, str] 
         return value
     config: Any = {}
     if isinstance(value, type) and issubclass(value, family):
+        if value not in _CLASSES:
+            raise SettingError(f"{label} is a class; make one with {value.__name__}().")
         value = value.__name__
     elif isinstance(value, dict) and value.keys() == {"class_name", "config"}:
         value, config = value["class_name"], value["config"]
     if not isinstance(value, str) or not isinstance(config, dict):
         kind = family.__name__.lower()
-        error = refuse(label, f"one of dualfit's own {kind} objects, or its name", value)
-        raise SettingError(f"{error} {LEFT_OUT}") if callable(value) else error
+        raise refuse(label, f"one of dualfit's {kind} objects, or its name", value)
     members = {c.__name__.lower(): c for c in family.members()}
     member = members.get(aliases.get(value.lower(), value).lower().replace("_", ""))
     if member is None:
         names = [*(snake_case(known.__name__) for known in members.values()), *aliases]
         raise SettingError(f"{label} cannot be {value[:80]!r}. {nearest(value, names)}")
-    for name, field in member._fields.items():
+    for name, field in member.setting_fields.items():
         if field.default is dataclasses.MISSING and name not in config:
             raise SettingError(f"{label}: {member.__name__} needs its {name}.")
     return member.from_config(config)

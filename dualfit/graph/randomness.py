@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dualfit.graph.checks import Array, index
+from dualfit.graph.checks import Array, Shape, index
 
-# Dropout reads each mask from one fixed pool of uniforms, starting at one of this many places.
+DISTRIBUTIONS = ("normal", "truncated_normal", "uniform", "dropout")
+# Training reads noise from a fixed pool, starting at one of this many places.
 POOL_OFFSETS = 2**18
 
 _seeds: Iterator[int] | None = None
@@ -31,23 +32,40 @@ def set_random_seed(seed: int) -> None:
     _seeds = itertools.count(int(generator(index("seed", seed), "models").integers(2**31)))
 
 
+def is_seeded() -> bool:
+    """Whether the seeds that models draw are repeatable."""
+    return _seeds is not None
+
+
 def draw_seed() -> int:
     """Return a seed for a model that was given none."""
     return secrets.randbits(31) if _seeds is None else next(_seeds)
 
 
-def dropout_pool(rate: float, mask_size: int, dtype: str) -> Array:
-    """Return the pool of dropout factors, each 0 or 1 / (1 - rate).
+def draw_noise(distribution: str, rate: float, shape: Shape, random: np.random.Generator) -> Array:
+    """Draw from one of the DISTRIBUTIONS. Dropout's factors are 0, or 1 / (1 - rate)."""
+    if distribution == "uniform":
+        return random.random(shape)
+    if distribution == "dropout":
+        return np.asarray((random.random(shape) >= rate) / (1 - rate))
+    values = random.standard_normal(shape)
+    while distribution == "truncated_normal" and (far := np.abs(values) > 2).any():
+        values[far] = random.standard_normal(np.count_nonzero(far))
+    return values
 
-    The mask for a batch is `pool[offset : offset + rows * units]`, row by row. A longer pool
-    begins with the shorter one, so a row's mask does not depend on the size of the batch.
+
+def noise_pool(distribution: str, rate: float, size: int, dtype: str) -> Array:
+    """Return the fixed pool from which training steps take `size` numbers each.
+
+    A step's noise is `pool[offset : offset + size]`, row by row. A longer pool begins with the
+    shorter one, so a row's noise does not depend on the size of the batch.
     """
-    uniforms = generator(0, "dropout pool").random(POOL_OFFSETS + mask_size)
-    return ((uniforms >= rate) / (1 - rate)).astype(dtype)
+    pool = draw_noise(distribution, rate, (POOL_OFFSETS,), random := generator(0, "dropout pool"))
+    return np.concatenate([pool, draw_noise(distribution, rate, (size,), random)], dtype=dtype)
 
 
-def dropout_offsets(key: int, epochs: Array, batches: Array) -> Array:
-    """Return where each step's mask starts in the pool: a hash of the key and the position."""
+def noise_offsets(key: int, epochs: Array, batches: Array) -> Array:
+    """Return where each step's noise starts in the pool: a hash of the key and the position."""
     mixed = (epochs.astype(np.uint64) << np.uint64(32)) + batches.astype(np.uint64) + np.uint64(key)
     for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
         mixed *= np.uint64(multiplier)

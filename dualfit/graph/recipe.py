@@ -1,47 +1,93 @@
-"""Everything that a backend's compiled code depends on: stages, loss and kind of optimizer."""
+"""Everything that a backend's compiled code depends on: a traced graph, and what trains it."""
 
+import functools
 import hashlib
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from dualfit.errors import SettingError
-from dualfit.graph.network import Network
-from dualfit.layers.base import Dense, Dropout, Flatten, Layer
-from dualfit.losses import Categorical, Crossentropy, Loss, SparseCategoricalCrossentropy
-from dualfit.optimizers.base import Optimizer
+import numpy as np
 
-# These reach a backend as numbers in each block, so changing them compiles nothing.
-_PER_STEP = ("learning_rate", "epsilon", "weight_decay", "reduction", "name")
+from dualfit.graph import analysis, lookups, lowering
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.context import Trace
+from dualfit.graph.graphs import Graph, nodes_behind
+from dualfit.graph.lowering import layer_of
+from dualfit.graph.shapes import known
+from dualfit.graph.tensors import Tensor, Value
+from dualfit.graph.tracing import trace_graph
+from dualfit.graph.trees import Tree, leaves
+from dualfit.graph.variables import Variable
+
+
+class Parameter(NamedTuple):
+    """One variable's place in the flat weights, and how training treats it."""
+
+    variable: Variable
+    span: slice
+    trainable: bool  # whether it is unfrozen, and the loss is connected to it
+    inert: bool  # whether its layer must give it no gradient: see `inert_weights`
+    changes: bool  # whether a step can change it: by its gradient, or as a running statistic
+
+    @property
+    def shape(self) -> Shape:
+        """The variable's."""
+        return self.variable.shape
+
+
+class Rule(Protocol):
+    """An optimizer, as far as compiled code depends on it."""
+
+    @property
+    def slots(self) -> tuple[str, ...]: ...
+    @property
+    def compiled_settings(self) -> object: ...
+    def clip_each(self, gradient: Value) -> Value: ...
+    def step(self, state: list[Value], gradient: Value, rates: list[Value], mask: Any) -> Tree: ...
 
 
 class Recipe:
     """What a Trainer computes. Recipes that need the same code are equal.
 
-    Without a loss it is the whole network, for prediction. Under a cross-entropy, a final sigmoid
-    or softmax is left off and named in `head`, so that the loss works on logits.
+    `graph` has inputs `{"x", "y", "noise"}` and outputs `{"outputs", "row_losses", "penalties"}`,
+    each a list. Its nodes are ops, and built-in layers without their activations. The loss of a
+    step is its penalties, plus each row loss times its row's weight and its `loss_weight`.
     """
 
     def __init__(
-        self, network: Network, loss: Loss | None = None, optimizer: Optimizer | None = None
+        self,
+        traced: Graph,
+        variables: Sequence[Variable],
+        dtype: str,
+        loss_weights: Sequence[float] = (),
+        optimizer: Rule | None = None,
     ) -> None:
-        self.network, self.loss, self.optimizer = network, loss, optimizer
-        self.dtype = network.dtype
-        self.head = output_head(network.layers, loss)
-        self.stages = network.stages[:-1] if self.head else network.stages
-        if isinstance(loss, Categorical) and network.outputs == 1:
-            raise SettingError(
-                f"{type(loss).__name__} needs a unit for each class, but the model has one output. "
-                "For two classes use Dense(1, 'sigmoid') with 'binary_crossentropy'."
-            )
-        self.targets = 1 if isinstance(loss, SparseCategoricalCrossentropy) else network.outputs
+        self.dtype, self.loss_weights, self.optimizer = dtype, tuple(loss_weights), optimizer
         self.slots = optimizer.slots if optimizer else ()
-        self.decays = optimizer is not None and optimizer.weight_decay is not None
-        self.dropouts = [s.layer for s in self.stages if isinstance(s.layer, Dropout)]
-        settings = [
-            (type(part), {k: v for k, v in vars(part).items() if k not in _PER_STEP})
-            for part in (loss, optimizer)
-            if part
-        ]
-        parts = (self.dtype, network.inputs, [s.key for s in self.stages], settings, self.decays)
+        if sites := lookups.unchecked_sites(traced):
+            traced = lowering.rewritten(
+                traced, dtype, apply=functools.partial(lookups.guarded, sites)
+            )
+        feeds = lowering.find_feeds(traced, traced.inputs["x"])
+        noise = lowering.find_noise(traced)
+        self.feeds, self.noises = list(feeds.values()), list(noise.values())
+        graph = lowering.cut(
+            traced, {"x": list(feeds), "y": traced.inputs["y"], "noise": list(noise)}
+        )
+        if any(_standardizes(layer_of(node)) for node in graph.nodes):  # now, not at its next adapt
+            graph = lowering.rewritten(graph, dtype, lambda layer, _: not _standardizes(layer))
+        self.graph = graph
+        self.parameters = _lay_out(graph, variables, optimizer is not None)
+        self.size = self.parameters[-1].span.stop if self.parameters else 0
+        # If so, each batch must be computed in its exact shape, and not padded or cut up.
+        self.mixes_rows = analysis.mixes_rows(graph.nodes)
+        self.widths = [_row_size(node.outputs) for node in graph.nodes]
+        self.widest = max([1, *self.widths, *map(_row_size, leaves(graph.inputs))])
+
+        places = {p.variable: (p.span.start, p.shape, *p[2:]) for p in self.parameters}
+        rule = optimizer and optimizer.compiled_settings
+        parts = (dtype, self.size, self.loss_weights, rule, analysis.fingerprint(graph, places))
         self._key = hashlib.blake2b(repr(parts).encode()).digest()
 
     def __hash__(self) -> int:
@@ -50,33 +96,122 @@ class Recipe:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Recipe) and self._key == other._key
 
+    def reads_as(self, other: "Recipe") -> bool:
+        """Whether it takes the same data and the same weights as another."""
+        these, those = ([id(p.variable) for p in each.parameters] for each in (self, other))
+        return these == those and self.scaling_key == other.scaling_key
 
-def output_head(layers: Sequence[Layer], loss: Loss | None) -> str | None:
-    """Return the final activation that a cross-entropy takes over, refusing what cannot work."""
-    if not isinstance(loss, Crossentropy) or not layers:
-        return None
-    ending: list[str | None] = [None, None]  # the last things done to a row
-    for layer in layers:
-        if isinstance(layer, Dense) or not (layer.function or isinstance(layer, Flatten)):
-            ending.append(None)
-        if layer.function:
-            ending.append(layer.function.name)
-    before, last = ending[-2:]
-    squashes = ("sigmoid", "softmax")
-    name = type(loss).__name__
-    if loss.from_logits and last in squashes:
-        raise SettingError(
-            f"The model ends in {last} and {name} has from_logits=True, so the outputs would be "
-            f"squashed twice. Remove the {last}, or remove from_logits=True."
+    @property
+    def targets(self) -> list[Tensor]:
+        """What a backend is given as `y`."""
+        targets: list[Tensor] = self.graph.inputs["y"]
+        return targets
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """What a backend returns as outputs."""
+        outputs: list[Tensor] = self.graph.outputs["outputs"]
+        return outputs
+
+    @functools.cached_property
+    def lookups(self) -> list[lookups.Lookup]:
+        """The indices that data must be checked for, as graphs from `[x, y]`."""
+        inputs = self.graph.inputs
+        return lookups.find_lookups(self.graph, [inputs["x"], inputs["y"]], inputs["noise"])
+
+    @functools.cached_property
+    def scaling_key(self) -> bytes:
+        """Equal for recipes whose data is prepared alike."""
+        shapes = repr([feed[:3] for feed in self.feeds]).encode()
+        arrays = (values for feed in self.feeds for moments in feed.scaling for values in moments)
+        return shapes + b"".join(values.tobytes() for values in arrays)
+
+    @functools.cached_property
+    def products(self) -> int:
+        """Roughly how many multiplications by a weight one row takes."""
+        total = 0
+        for node in self.graph.nodes:
+            layer = layer_of(node)
+            weights = layer.own_weights if layer and not layer.index_limit() else node.operands
+            places = math.prod(known(node.outputs.dims)[:-1])  # at each of which a weight is used
+            total += places * sum(each.size for each in weights if isinstance(each, Variable))
+        return total
+
+    @functools.cached_property
+    def trainable_mask(self) -> Array | None:
+        """1 for each number of the flat weights that trains, and 0 for the rest; None if all do."""
+        if all(parameter.trainable for parameter in self.parameters):
+            return None
+        sizes = [parameter.variable.size for parameter in self.parameters]
+        return np.repeat([float(parameter.trainable) for parameter in self.parameters], sizes)
+
+    @functools.cached_property
+    def loss_alone(self) -> Graph | None:
+        """The graph from `[outputs, y]` to the row losses, if those are all that they depend on."""
+        given = [self.outputs, self.targets]
+        nodes = nodes_behind(self.graph.outputs["row_losses"], leaves([given, self.graph.inputs]))
+        operands = [operand for node in nodes for operand in node.operands]
+        others = {*self.graph.inputs["x"], *self.graph.inputs["noise"]} - set(self.outputs)
+        if self.mixes_rows or any(map(layer_of, nodes)):
+            return None
+        if any(
+            isinstance(x, Variable) or (isinstance(x, Tensor) and x in others) for x in operands
+        ):
+            return None
+        return Graph(given, self.graph.outputs["row_losses"])
+
+    @functools.cached_property
+    def clipping(self) -> Graph:
+        """The graph that takes the gradient of each trainable parameter, as a row, and clips it."""
+        assert self.optimizer
+        clip = self.optimizer.clip_each
+        rows = [self._row(p.variable.size) for p in self.parameters if p.trainable]
+        return trace_graph(lambda gradients: list(map(clip, gradients)), rows, Trace(self.dtype))
+
+    @functools.cached_property
+    def update(self) -> Graph:
+        """The graph from `[state, gradient, rates]` to the next state, on a row for each member.
+
+        The state is the flat weights and then each slot. For the rates, see `Optimizer.rates`.
+        """
+        assert self.optimizer
+        step: Callable[..., Tree] = self.optimizer.step
+        flat = self._row(self.size)
+        inputs = [[flat] * (1 + len(self.slots)), flat, [self._row(1)] * 3]
+        return trace_graph(
+            lambda given: step(*given, mask=self.trainable_mask), inputs, Trace(self.dtype)
         )
-    if loss.from_logits:
-        return None
-    if last not in squashes:
-        wanted = "softmax" if isinstance(loss, Categorical) else "sigmoid"
-        raise SettingError(
-            f"{name} takes probabilities, but the model does not end in {wanted}. Give the last "
-            f"layer activation='{wanted}', or use {name}(from_logits=True)."
-        )
-    if before in squashes:
-        raise SettingError(f"The model applies {last} straight after {before}; remove one of them.")
-    return last
+
+    def _row(self, size: int) -> Tensor:
+        return Tensor((1, size), self.dtype)
+
+
+def _standardizes(layer: Any) -> bool:
+    return hasattr(layer, "has_statistics")
+
+
+def _row_size(tensor: Tensor) -> int:
+    lengths = known(tensor.dims)
+    return 1 if lengths == tensor.dims else math.prod(lengths)
+
+
+def _lay_out(graph: Graph, variables: Sequence[Variable], trains: bool) -> list[Parameter]:
+    connected: set[Variable] = set()
+    inert: set[Variable] = set()
+    updated = set(graph.updates) if trains else set()
+    if trains:
+        terms = [*graph.outputs["row_losses"], *graph.outputs["penalties"]]
+        connected = analysis.weights_with_gradient(graph, terms)
+        for node in graph.nodes:
+            if layer_of(node) and node.kwargs["training"]:
+                updated.update(
+                    weight for weight in node.operation.own_weights if not weight.learned
+                )
+        inert = analysis.inert_weights(graph) if updated else inert
+    ends = itertools.accumulate(variable.size for variable in variables)
+    parameters = []
+    for variable, end in zip(variables, ends, strict=True):
+        trainable = variable.trainable and variable in connected
+        span, changes = slice(end - variable.size, end), trainable or variable in updated
+        parameters.append(Parameter(variable, span, trainable, variable in inert, changes))
+    return parameters

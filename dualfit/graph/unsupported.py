@@ -6,27 +6,30 @@ from typing import Any, NoReturn
 
 from dualfit.errors import LEFT_OUT, SettingError
 
+OWN_STEP = (
+    "dualfit takes the training steps itself. Put an extra term in the loss with add_loss in call; "
+    "for a loop of your own, carry on from model.to_keras() or model.to_torch()."
+)
 _DOWNLOADS = (
     "dualfit downloads nothing. Fetch the data with Keras or scikit-learn (sklearn.datasets "
     "ships load_digits and others) and pass the arrays."
 )
 _DATASETS = "mnist|fashion_mnist|cifar10+|imdb|reuters|boston_housing|california_housing"
 _OTHER_LAYERS = (
-    r".*(Conv|Pool|RNN|LSTM|GRU|Attention|[123]D).*|Bidirectional|TimeDistributed|Embedding|Lambda"
-    "|Reshape|Concatenate|Add|PReLU|Gaussian.*|AlphaDropout|TextVectorization|.*Lookup"
+    r".*(Conv|Pool|RNN|LSTM|GRU|Attention|[123]D).*|Bidirectional|TimeDistributed|PReLU|Gaussian.*"
+    "|AlphaDropout|TextVectorization|.*Lookup"
 )
 _OTHER_OPTIMIZERS = "Ada(grad|delta|max|factor)|Nadam|Ftrl|Lion|Lamb|Muon"
 
 _ADVICE = {
     rf"datasets\.({_DATASETS})|utils\.(get_file|.*_from_directory)": _DOWNLOADS,
-    r"data\.Dataset": "dualfit takes arrays, not tf.data. Pass them to fit with batch_size= and shuffle=.",
+    r"data\.Dataset": "dualfit takes arrays, not tf.data. Pass them to fit, with a batch_size.",
     rf"layers\.({_OTHER_LAYERS})|mixed_precision|applications": LEFT_OUT,
-    r"(models\.)?Model": f"Use Sequential; from_keras converts a functional chain. {LEFT_OUT}",
-    r"layers\.Rescaling": "Use Normalization(axis=None, mean=0, variance=255**2), or divide x.",
+    r"ops\.(while_loop|fori_loop|scan)": "Write a Python loop of a fixed length; it is unrolled.",
+    r"ops\.(grad|custom_gradient)|GradientTape": f"Gradients are automatic. {OWN_STEP}",
     "backend": "Leave out clear_session and the like; choose a backend with set_backend.",
-    r"models\.clone_model": "Use Sequential.from_config(model.get_config()).",
+    r"models\.clone_model": "Use Model.from_config(model.get_config()).",
     r"metrics\.(True|False)(Posi|Nega)tives": "Use Precision and Recall, or count from predict.",
-    r"layers\.InputLayer": "Use Input(shape).",
     rf"optimizers\.({_OTHER_OPTIMIZERS})": "Use SGD, Adam, AdamW or RMSprop.",
     r"callbacks\.TerminateOnNaN": "Leave it out: a run that blows up raises DivergenceError.",
     r"callbacks\.TensorBoard": "Use CSVLogger, or history.plot().",

@@ -1,91 +1,50 @@
-"""The layers. Each is its settings and, once a model has built it, its weights in NumPy."""
+"""What all layers share, and what users extend to write their own."""
 
+import contextlib
 import dataclasses
-import math
-from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from dualfit.errors import LEFT_OUT, SettingError
-from dualfit.graph import checks
-from dualfit.graph.checks import (
-    Array,
-    Convention,
-    Flag,
-    Fraction,
-    Index,
-    NonNegative,
-    Positive,
-    Proportion,
-    RowShape,
-    Shape,
-    Text,
-    Width,
-)
-from dualfit.graph.description import Description
-from dualfit.initializers import AnyInitializer, Initializer
-from dualfit.regularizers import AnyRegularizer, Regularizer
+from dualfit import initializers, ops, regularizers
+from dualfit.errors import SettingError
+from dualfit.graph import checks, clock
+from dualfit.graph.checks import Array, Flag, RowShape, Text, Width
+from dualfit.graph.context import Trace, activated, active_trace
+from dualfit.graph.description import Description, snake_case, state
+from dualfit.graph.operations import dims_of, kind_of
+from dualfit.graph.shapes import OpenShape
+from dualfit.graph.tensors import Node, Size, Tensor, Value
+from dualfit.graph.tracing import call_users, is_tensor, is_users
+from dualfit.graph.trees import Tree, leaves, map_leaves
+from dualfit.graph.variables import Variable
 
-ACTIVATIONS = (
-    *("linear", "relu", "tanh", "sigmoid", "softmax"),
-    *("gelu", "silu", "elu", "selu", "leaky_relu", "softplus", "log_softmax"),
-)
-SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-SOFTMAX_OF_ONE = "Softmax over one unit always gives 1. Use 'sigmoid' for a yes-or-no output."
+MAX_LAYERS = 1000
+
+# The `training` of the call under way, which its sublayers get unless they are given their own.
+_training: ContextVar[bool | None] = ContextVar("training", default=None)
+_serials = itertools.count()
+# Attributes that dualfit keeps for itself. They hold no sublayer, and no trace depends on them.
+_BOOKKEEPING = {"_settings", "_attached", "_added_weights", "_first_call", "_graph", "_ends"}
+_BOOKKEEPING |= {"_layers", "_names", "built", "build_shape", "serial", "revised", "has_own_name"}
+_BOOKKEEPING |= {"is_placed", "input_columns", "ownership", "learner", "history", "stop_training"}
+_BOOKKEEPING |= {"optimizer", "loss", "metrics", "seed", "__dict__"}
 
 
-def _activation(label: str, value: Any) -> str:
-    if isinstance(value, Description):
-        raise SettingError(f"{label} must be a name; add {value!r} as the next layer instead.")
-    if callable(value):
-        # Keras scripts often pass the framework's function, such as tf.nn.relu.
-        home = str(getattr(value, "__module__", "")).partition(".")[0]
-        if home not in ("keras", "tensorflow") or not hasattr(value, "__name__"):
-            raise SettingError(f"{label} must be a name such as 'relu', not a function. {LEFT_OUT}")
-        value = value.__name__.removesuffix("_v2")
-    name = checks.one_of(*ACTIVATIONS, "swish")(label, value)
-    return "silu" if name == "swish" else name
+class Layer(Description, abstract=True):
+    """What all layers share. Call one on symbolic tensors to connect it, or on arrays to run it.
 
+    A layer that is used twice, or in two models, is shared. Set `trainable = False` to freeze it.
 
-def _last_axis(label: str, value: Any) -> int:
-    if not isinstance(value, int) or value not in (-1, 1):
-        raise checks.refuse(label, "-1, the axis of the features", value)
-    return -1
-
-
-ActivationName = Annotated[str, _activation]
-LastAxis = Annotated[int, _last_axis]
-
-
-class Function(NamedTuple):
-    """An activation function. Only the rectifiers and elu use the numbers."""
-
-    name: str
-    slope: float = 0.0  # below the threshold; for elu, its alpha
-    ceiling: float | None = None
-    threshold: float = 0.0
-
-
-class Weight(NamedTuple):
-    """One array that a layer owns."""
-
-    name: str
-    shape: Shape
-    initializer: Initializer | str
-    regularizer: Regularizer | None = None
-    learned: bool = True  # false for a running statistic
-
-
-class Input(Description):
-    """The shape of one row of input: `Input((4,))`."""
-
-    shape: RowShape
-    name: Text | None = dataclasses.field(default=None, kw_only=True)
-
-
-class Layer(Description):
-    """What all layers share. Set `trainable = False` to freeze one."""
+    For your own, extend this. Make weights with `add_weight`, in `__init__` or in
+    `build(self, input_shape)`, and write `call(self, inputs, training=False)` with `dualfit.ops`.
+    Layers that are attributes, or in lists or dicts that are, belong to it.
+    """
 
     _: dataclasses.KW_ONLY
     name: Text | None = None
@@ -93,228 +52,423 @@ class Layer(Description):
     input_shape: RowShape | None = None
     input_dim: Width | None = None
 
+    built: bool = state(False)
+    build_shape: Tree = state()  # what `build` was given
+    serial: int = state(0)  # counts layers in the order they were made
+    revised: int = state(0)  # the clock's stamp of the last change that bears on its graph
+    has_own_name: bool = state(False)  # whether it was given one
+    is_placed: bool = state(False)  # whether a model holds it, after which its name stays
+    input_columns: tuple[str, ...] | None = state()  # of the frame that it was fitted on
+
     _mutable = ("name", "trainable")
+    _extensible = True
+    _unwatched = _BOOKKEEPING
+    is_input: ClassVar[bool] = False
+    is_stand_in: ClassVar[bool] = False  # for users' code, in a model that came from a file
+
+    def __init_subclass__(cls, **options: bool) -> None:
+        super().__init_subclass__(**options)
+        if "build" in vars(cls):
+            cls.build = _marking_built(vars(cls)["build"])  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
-        # Models read these. The arrays are replaced, never written to, so identity shows a change.
-        self._values: tuple[Array, ...] = ()
-        self._statistics: tuple[Array, ...] = ()  # a Normalization's, in float64
-        self._named = self.name is not None
-        self._taken = False
+        self.serial, self.has_own_name = next(_serials), self.name is not None
+        self._added_weights: tuple[Variable, ...] = ()
+        self._attached: dict[Layer, int] = {}  # when each sublayer became an attribute
+        self._first_call: Node | None = None
+        if is_users(self):
+            self.name_in_model(snake_case(type(self).__name__), placed=False)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        before = self.settings.get("trainable")
+        super().__setattr__(name, value)
+        if name in _BOOKKEEPING or "_first_call" not in self.__dict__:
+            return
+        if name == "name":
+            self.has_own_name, self.revised = value is not None, clock.tick()
+        elif name == "trainable":
+            self.revised = self.revised if value == before else clock.tick()
+            self._pass_on_trainable()
+        elif self._ordinary:
+            for layer in _held(value, Layer):
+                self._attached.setdefault(layer, next(_serials))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {
+            "_first_call": None
+        }  # a copy of its graph brings that back
+
+    def __copy__(self) -> "Layer":
+        raise SettingError("A shallow copy would share the weights; use copy.deepcopy.")
+
+    # Users write these.
+
+    def build(self, input_shape: Tree) -> None:
+        """Make the layer's weights. It is called once, with the shape of the first input."""
+        self.built = True
+
+    def check_build_shape(self, *shapes: Tree, **named: Tree) -> None:
+        """Take a second call of `build`, which makes nothing."""
+
+    def call(self, *args: Any, **kwargs: Any) -> Tree:
+        """Compute the layer's outputs. It is traced, so write it with `dualfit.ops`."""
+        raise SettingError(f"{type(self).__name__} needs a method call(self, inputs).")
+
+    @checks.strict
+    def add_weight(
+        self,
+        shape: Any = None,
+        initializer: Any = None,
+        dtype: Any = None,
+        trainable: bool = True,
+        *,
+        regularizer: Any = None,
+        name: str | None = None,
+    ) -> Variable:
+        """Make a weight that belongs to the layer. By default it starts as `"glorot_uniform"`."""
+        self._check_initialized()
+        if active_trace():
+            raise SettingError(f"{type(self).__name__} makes a weight in call; do that in build.")
+        if isinstance(shape, str):
+            raise SettingError(f"add_weight takes the shape first; write name={shape!r}.")
+        rule = initializers.get("glorot_uniform" if initializer is None else initializer)
+        weight = Variable(rule, () if shape is None else shape, dtype, trainable, name=name)
+        weight.regularizer = regularizers.get(regularizer)
+        weight.trainable = weight.learned and self.settings["trainable"]
+        self.take_weight(weight)
+        return weight
+
+    def take_weight(self, weight: Variable) -> None:
+        """Make a variable the layer's own."""
+        weight.is_loose = False
+        self._added_weights += (weight,)
+
+    def add_loss(self, loss: Value) -> None:
+        """In `call`, add the sum of a tensor to the loss of any model that holds the layer."""
+        if trace := active_trace():
+            trace.losses += [ops.cast(ops.sum(term), "float32") for term in leaves(loss)]
+        elif _training.get() is None:
+            raise SettingError(
+                "add_loss works only inside call. Write a layer whose call adds the loss, and "
+                "pass the tensors through it."
+            )
+
+    # Weights.
 
     @property
-    def function(self) -> Function | None:
-        """The nonlinearity that the layer ends with, if any."""
-        name = getattr(self, "activation", None)
-        if name in (None, "linear"):
-            return None
-        return Function(str(name), {"leaky_relu": 0.2, "elu": 1.0}.get(str(name), 0.0))
+    def sublayers(self) -> "list[Layer]":
+        """The layers that it holds directly, in Keras's order."""
+        if not self._ordinary:
+            activation = self.settings.get("activation")
+            return [activation] if isinstance(activation, Layer) else []
+        found = dict.fromkeys(_held(self._attributes(), Layer))
+        return sorted(found, key=lambda layer: self._attached.get(layer, layer.serial))
 
-    def __call__(self, inputs: Any, *_: Any, **__: Any) -> Array:
-        raise SettingError(
-            f"A {type(self).__name__} cannot be called by itself: dualfit has no functional API. "
-            "List the layers in Sequential([...]) and call that."
-        )
+    def _attributes(self) -> list[Any]:
+        self._check_initialized()
+        return list(self._own_attributes().values())
 
-    def output_shape(self, shape: Shape) -> Shape:
-        """Return the shape of one row of output, given that of one row of input."""
-        return shape
+    def _own_attributes(self) -> dict[str, Any]:
+        """Return the attributes that the user has set."""
+        attributes = vars(self).items()
+        kept = _BOOKKEEPING | {"name", "trainable", "input_shape", "input_dim", "code"}
+        return {
+            name: value
+            for name, value in attributes
+            if name not in kept or isinstance(value, Layer)
+        }
 
-    def weight_specs(self, inputs: int) -> list[Weight]:
-        """Describe the layer's weights, in Keras's order."""
-        return []
+    def all_layers(self) -> "list[Layer]":
+        """List the layer and all within it, each once, in Keras's order."""
+        found: dict[Layer, None] = {}
+        waiting = [self]
+        while waiting:
+            layer = waiting.pop()
+            if layer not in found:
+                found[layer] = None
+                waiting += layer.sublayers[::-1]
+        return list(found)
+
+    @property
+    def own_weights(self) -> list[Variable]:
+        """The weights that are not its sublayers'. As in Keras, those that can train come first."""
+        if not self._ordinary:
+            return list(self._added_weights)
+        loose = [weight for weight in _held(self._attributes(), Variable) if weight.is_loose]
+        own = dict.fromkeys([*self._added_weights, *loose])
+        return sorted(own, key=lambda weight: not weight.learned)
+
+    @property
+    def weights(self) -> list[Variable]:
+        """All its variables, in Keras's order. There are none until it is built."""
+        return list(dict.fromkeys(w for layer in self.all_layers() for w in layer.own_weights))
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        """The variables that training changes by their gradient."""
+        return [weight for weight in self.weights if weight.trainable]
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        """The variables that are frozen, or that are statistics."""
+        return [weight for weight in self.weights if not weight.trainable]
+
+    variables, trainable_variables = weights, trainable_weights
+    non_trainable_variables = non_trainable_weights
 
     def get_weights(self) -> list[Array]:
-        """Return copies of the layer's weights; none before its model knows its input width."""
-        return [value.copy() for value in self._values + self._statistics]
-
-    @property
-    def weights(self) -> list[Array]:
-        """Copies of the layer's weights."""
-        return self.get_weights()
+        """Return copies of the weights as arrays, in Keras's order. Kernels are (inputs, units)."""
+        return [weight.numpy() for weight in self.weights]
 
     def set_weights(self, weights: Sequence[Any]) -> None:
-        """Replace the layer's weights with arrays of the same shapes."""
-        self._assign(checked_weights(f"Layer {self.name!r}", weights, self.get_weights()))
+        """Replace all the weights with arrays of the same shapes. An optimizer keeps its state."""
+        own = self.weights
+        if not isinstance(weights, list | tuple) or len(weights) != len(own):
+            raise SettingError(
+                f"{self.label} takes weights as a list of {len(own)} arrays, of shapes "
+                f"{[weight.shape for weight in own[:20]]}. (There are none until it has an Input "
+                "or has seen data.)"
+            )
+        pairs = enumerate(zip(own, weights, strict=True))
+        arrays = [weight.checked(value, f"weights[{place}]") for place, (weight, value) in pairs]
+        stamp = clock.tick()
+        for weight, array in zip(own, arrays, strict=True):
+            weight.hold(array, stamp)
 
     def count_params(self) -> int:
-        """Count the numbers in the layer's weights."""
-        return sum(value.size for value in self._values + self._statistics)
+        """Count the numbers in the weights."""
+        return sum(weight.size for weight in self.weights)
 
-    def _assign(self, weights: Sequence[Array]) -> None:
-        self._values = tuple(weights)
+    @property
+    def dtype(self) -> str:
+        """The dtype of its floats: its model's, or float32 until it has a model."""
+        if trace := active_trace():
+            return trace.dtype
+        return next((w.model_dtype for w in self.weights if w.model_dtype), "float32")
 
+    compute_dtype = variable_dtype = dtype
 
-def checked_weights(owner: str, given: Sequence[Any], current: Sequence[Array]) -> list[Array]:
-    """Return copies of new weights in the old ones' dtypes, having checked every one."""
-    shapes = [value.shape for value in current]
-    if not isinstance(given, list | tuple) or len(given) != len(current):
-        raise SettingError(
-            f"{owner} takes weights as a list of {len(current)} arrays, of shapes {shapes}. "
-            "(A model has none until it has an Input or has seen data.)"
-        )
-    result = []
-    for position, (value, old) in enumerate(zip(given, current, strict=True)):
-        array = checks.finite_array(f"weights[{position}]", value)
-        if array.shape != old.shape:
-            transposed = array.shape[::-1] == old.shape
+    def _pass_on_trainable(self) -> None:
+        trainable = self.settings["trainable"]
+        for weight in self.own_weights:
+            weight.trainable = trainable and weight.learned
+        for layer in self.sublayers:
+            layer.trainable = trainable
+
+    # Its place in a graph.
+
+    @property
+    def label(self) -> str:
+        """What a message calls it."""
+        return f"Layer {self.name!r}" if self.name else f"This {type(self).__name__}"
+
+    @property
+    def type_name(self) -> str:
+        """The name of its class, or of the one that it stands in for."""
+        return type(self).__name__
+
+    def name_in_model(self, name: str, placed: bool = True) -> None:
+        """Take a name that a model has chosen, if the layer has neither its own nor a model."""
+        if not self.has_own_name and not self.is_placed:
+            self.__dict__["name"] = self.settings["name"] = name
+        self.is_placed = placed
+
+    @property
+    def input(self) -> Tree:
+        """The symbolic tensor, or tensors, that the layer was first called on."""
+        return self._connection().args[0]
+
+    @property
+    def output(self) -> Tree:
+        """The symbolic tensor, or tensors, that its first call gave."""
+        return self._connection().outputs
+
+    def _connection(self) -> Node:
+        if self._first_call is None:
             raise SettingError(
-                f"{owner} needs shape {old.shape} for weights[{position}], not {array.shape}"
-                + ("; kernels are (inputs, units), so transpose it." if transposed else ".")
+                f"{self.label} has not been called on a symbolic tensor. Start its model with an "
+                "Input."
             )
-        if old.dtype.kind == "f" and np.abs(array).max() > np.finfo(old.dtype).max:
-            raise SettingError(f"weights[{position}] overflows {old.dtype}; use dtype='float64'.")
-        result.append(array.astype(old.dtype))
-    return result
+        return self._first_call
+
+    def note_call(self, node: Node) -> None:
+        """Remember a node that applies the layer, if it is the first."""
+        self._first_call = self._first_call or node
+
+    # Calling.
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tree:
+        self._check_initialized()
+        args, kwargs = self._arguments(args, kwargs)
+        if not self.built:
+            self._build_for(args, kwargs)
+        trace = active_trace()
+        if trace is None:
+            connects = any(map(is_tensor, leaves((args, kwargs))))
+        else:
+            connects = trace.layer_nodes is not None
+        return self._connect(args, kwargs, trace) if connects else self.run_call(args, kwargs)
+
+    def _connect(
+        self, args: tuple[Tree, ...], kwargs: dict[str, Tree], trace: Trace | None
+    ) -> Tree:
+        """Add one node for the whole layer."""
+        dtype = trace.dtype if trace else _float_dtype(args)
+        with activated(Trace(dtype)):  # only to learn the shapes of the outputs
+            outputs = self.run_call(args, {"training": False} | kwargs)
+        node = Node(self, args, kwargs, map_leaves(functools.partial(_new_like, dtype), outputs))
+        if trace and trace.layer_nodes is not None:
+            trace.layer_nodes.append(node)
+        else:
+            self.note_call(node)
+        return node.outputs
+
+    def _check_initialized(self) -> None:
+        if "_first_call" not in self.__dict__:
+            raise SettingError(f"{type(self).__name__}'s __init__ must call super().__init__().")
+
+    def _arguments(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Tree, ...], dict[str, Tree]]:
+        """Put the inputs first and as tensors, and `training` among the keywords."""
+        names = parameter_names(type(self).call)[1:]
+        if not args and names[:1] and names[0] in kwargs:
+            args = (kwargs.pop(names[0]),)
+        if not args:
+            raise SettingError(f"{self.label} is called on its inputs: layer(x).")
+        if "training" in names[1 : len(args)]:
+            place = names.index("training")
+            args, kwargs = (
+                args[:place],
+                dict(zip(names[place:], args[place:], strict=False)) | kwargs,
+            )
+        for name in ("training", "mask"):
+            if kwargs.get(name, 0) is None and (name == "training" or name not in names):
+                del kwargs[name]
+        return (self._as_inputs(args[0]), *args[1:]), kwargs
+
+    def _as_inputs(self, inputs: Any) -> Tree:
+        if is_tensor(inputs):
+            return inputs
+        if all(isinstance(leaf, int | float) for leaf in leaves(inputs)):
+            inputs = inputs if isinstance(inputs, dict) else ops.convert_to_tensor(inputs)
+        return map_leaves(self._as_input, inputs)
+
+    def _as_input(self, value: Any) -> Value:
+        if isinstance(value, Layer):
+            raise SettingError(
+                f"{self.label} was given a layer, not a tensor. Call that layer first: layer(x)."
+            )
+        if value is None or isinstance(value, Tensor | Variable):
+            return value
+        tensor = ops.convert_to_tensor(value)
+        return ops.cast(tensor, self.dtype) if kind_of(tensor) == "float" else tensor
+
+    def _build_for(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> None:
+        shapes = [map_leaves(_shape_of, args[0])]
+        wanted = parameter_names(type(self).build)[1:]
+        if len(wanted) > 1:  # Keras's form for several inputs: build(self, a_shape, b_shape)
+            given = dict(zip(parameter_names(type(self).call)[1:], args, strict=False)) | kwargs
+            shapes = [map_leaves(_shape_of, given.get(n.removesuffix("_shape"))) for n in wanted]
+        self.build(*shapes[: len(wanted)])
+        self.build_shape = shapes[0]
+
+    def run_call(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
+        """Run `call` on arguments that are ready for it."""
+        kwargs = dict(kwargs)
+        training = kwargs.pop("training", _training.get())
+        if training is not None:
+            training = checks.flag("training", training)
+            if "training" in parameter_names(type(self).call)[1:]:
+                kwargs["training"] = training
+        if trace := active_trace():
+            trace.count_step()
+        token = _training.set(bool(training))
+        try:
+            if is_users(self):
+                return call_users(self, self.call, *args, **kwargs)
+            return self.call(*args, **kwargs)
+        finally:
+            _training.reset(token)
+
+    @contextlib.contextmanager
+    def unchanged_on_error(self, always: bool = False) -> Iterator[None]:
+        """Undo the building of this layer and its sublayers if what follows fails, or `always`."""
+        before = [(layer, _snapshot(layer)) for layer in self.all_layers()]
+        undo = True
+        try:
+            yield
+            undo = always
+        finally:
+            for layer, attributes in before if undo else ():
+                layer.__dict__ = attributes | {"revised": clock.tick()}
 
 
-class Dense(Layer):
-    """`activation(x @ kernel + bias)`, with a kernel of shape (inputs, units)."""
-
-    units: Width
-    activation: ActivationName | None = None
-    use_bias: Flag = True
-    kernel_initializer: AnyInitializer = "glorot_uniform"
-    bias_initializer: AnyInitializer = "zeros"
-    kernel_regularizer: AnyRegularizer | None = None
-    bias_regularizer: AnyRegularizer | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.activation == "softmax" and self.units == 1:
-            raise SettingError(SOFTMAX_OF_ONE)
-
-    def output_shape(self, shape: Shape) -> Shape:
-        return (self.units,)
-
-    def weight_specs(self, inputs: int) -> list[Weight]:
-        shape = (inputs, self.units)
-        kernel = Weight("kernel", shape, self.kernel_initializer, self.kernel_regularizer)
-        bias = Weight("bias", (self.units,), self.bias_initializer, self.bias_regularizer)
-        return [kernel, bias] if self.use_bias else [kernel]
-
-    @property
-    def kernel(self) -> Array:
-        """The kernel, read-only: change it with `set_weights`."""
-        return self._read(0)
-
-    @property
-    def bias(self) -> Array | None:
-        """The bias, read-only; None if the layer has none."""
-        return self._read(1) if self.use_bias else None
-
-    def _read(self, position: int) -> Array:
-        if not self._values:
-            raise SettingError("This Dense has no weights yet: give its model an Input, or data.")
-        view = self._values[position].view()
-        view.flags.writeable = False
-        return view
+def in_training() -> bool:
+    """Whether the layer that is being called is to act as in training."""
+    return bool(_training.get())
 
 
-class Activation(Layer):
-    """An activation function by name, as a layer of its own."""
+def _marking_built(build: Callable[..., None]) -> Callable[..., None]:
+    """Make a `build` run only once, and outside any trace, whoever calls it."""
 
-    activation: ActivationName
+    @functools.wraps(build)
+    def wrapped(self: Layer, *shapes: Tree, **named: Tree) -> None:
+        outermost = type(self).build is wrapped
+        if self.built and outermost:
+            self.check_build_shape(*shapes, **named)
+            return
+        with activated(None):
+            build(self, *shapes, **named)
+        if outermost and not self.built:
+            self.built = True
+        if outermost and self.build_shape is None:
+            self.build_shape = next(iter((*shapes, *named.values())), None)
+        if outermost and self._ordinary and not self.settings["trainable"]:
+            self._pass_on_trainable()
 
-
-class ReLU(Layer):
-    """`x` above `threshold`, capped at `max_value`; `negative_slope * (x - threshold)` below."""
-
-    max_value: NonNegative | None = None
-    negative_slope: NonNegative = 0.0
-    threshold: NonNegative = 0.0
-
-    @property
-    def function(self) -> Function:
-        if self.max_value is not None or self.threshold:
-            return Function("bounded_relu", self.negative_slope, self.max_value, self.threshold)
-        return Function("leaky_relu" if self.negative_slope else "relu", self.negative_slope)
-
-
-class LeakyReLU(Layer):
-    """`x` above 0, and `negative_slope * x` below."""
-
-    negative_slope: NonNegative = 0.3
-
-    @property
-    def function(self) -> Function:
-        return Function("leaky_relu", self.negative_slope)
+    return wrapped
 
 
-class ELU(Layer):
-    """`x` above 0, and `alpha * (exp(x) - 1)` below."""
-
-    alpha: Positive = 1.0
-
-    @property
-    def function(self) -> Function:
-        return Function("elu", self.alpha)
-
-
-class Softmax(Layer):
-    """Turns each row into probabilities that sum to 1."""
-
-    axis: LastAxis = -1
-
-    @property
-    def function(self) -> Function:
-        return Function("softmax")
+@functools.lru_cache(256)
+def parameter_names(function: Callable[..., Any]) -> list[str]:
+    """List a function's parameters. One that takes `*args` or `**kwargs` alone takes `inputs`."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # one that is written in C
+        return []
+    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return [*names, "inputs"] if len(names) == 1 < len(parameters) else names
 
 
-class Flatten(Layer):
-    """Makes each row flat, such as a 28 by 28 image into 784 features."""
-
-    def output_shape(self, shape: Shape) -> Shape:
-        return (math.prod(shape),)
-
-
-class Dropout(Layer):
-    """In training, zeroes a share `rate` of its inputs and scales the rest by 1 / (1 - rate)."""
-
-    rate: Fraction
-    seed: Index | None = dataclasses.field(default=None, kw_only=True)
+def _held(value: object, kind: type[Any], depth: int = 0) -> Iterator[Any]:
+    """Yield the layers or the variables in an attribute."""
+    if isinstance(value, kind):
+        yield value
+    elif isinstance(value, list | tuple | dict) and depth < 8:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _held(item, kind, depth + 1)
 
 
-class BatchNormalization(Layer):
-    """Standardises each feature over the batch in training, and by running statistics otherwise.
-
-    `momentum` is the share of the running statistics that a step keeps. With
-    `convention="torch"` the running variance tracks the unbiased estimate. A frozen layer always
-    uses its running statistics.
-    """
-
-    axis: LastAxis = -1
-    momentum: Proportion = 0.99
-    epsilon: Positive = 1e-3
-    center: Flag = True
-    scale: Flag = True
-    beta_initializer: AnyInitializer = "zeros"
-    gamma_initializer: AnyInitializer = "ones"
-    convention: Convention = dataclasses.field(default="keras", kw_only=True)
-
-    def weight_specs(self, inputs: int) -> list[Weight]:
-        return [
-            *_gamma_and_beta(self, inputs),
-            Weight("moving_mean", (inputs,), "zeros", learned=False),
-            Weight("moving_variance", (inputs,), "ones", learned=False),
-        ]
+def _snapshot(layer: Layer) -> dict[str, Any]:
+    grows = {k for k, v in vars(layer).items() if type(v) in (list, dict) or k == "ownership"}
+    return {name: value.copy() if name in grows else value for name, value in vars(layer).items()}
 
 
-class LayerNormalization(Layer):
-    """Standardises each row over its features."""
-
-    axis: LastAxis = -1
-    epsilon: Positive = 1e-3
-    center: Flag = True
-    scale: Flag = True
-    beta_initializer: AnyInitializer = "zeros"
-    gamma_initializer: AnyInitializer = "ones"
-
-    def weight_specs(self, inputs: int) -> list[Weight]:
-        return _gamma_and_beta(self, inputs)
+def _shape_of(value: Value) -> OpenShape | None:
+    return tuple(value.shape) if hasattr(value, "shape") else None
 
 
-def _gamma_and_beta(layer: BatchNormalization | LayerNormalization, inputs: int) -> list[Weight]:
-    gamma = Weight("gamma", (inputs,), layer.gamma_initializer)
-    beta = Weight("beta", (inputs,), layer.beta_initializer)
-    return [gamma] * layer.scale + [beta] * layer.center
+def _float_dtype(args: Tree) -> str:
+    wide = any(is_tensor(leaf) and leaf.dtype == "float64" for leaf in leaves(args))
+    return "float64" if wide else "float32"
+
+
+def _new_like(float_dtype: str, output: Value) -> Value:
+    if isinstance(output, Size):
+        return Tensor((), "int32")
+    if isinstance(output, Tensor):
+        return Tensor(output.dims, output.dtype)
+    if isinstance(output, Variable | np.ndarray):
+        return Tensor(dims_of(output), {"float": float_dtype}.get(kind_of(output), kind_of(output)))
+    return output

@@ -1,104 +1,119 @@
-"""The Normalization layer: the one whose numbers come from data, and stay in float64."""
+"""Layers that standardise activations as they go by."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any
+import dataclasses
 
-import numpy as np
-
-from dualfit.data.arrays import Source
-from dualfit.errors import DataError, SettingError
-from dualfit.graph import checks
-from dualfit.graph.checks import Array, Constants, Shape
-from dualfit.layers.base import Layer
-
-
-def _axis(label: str, value: Any) -> int | None:
-    if not isinstance(value, int | list | tuple | None) or value not in (None, -1, [-1], (-1,), 1):
-        raise checks.refuse(label, "-1 (each feature by itself) or None (all together)", value)
-    return None if value is None else -1
+from dualfit import ops
+from dualfit.graph.checks import Axes, Axis, Convention, Flag, Positive, Proportion, Shape
+from dualfit.graph.description import state
+from dualfit.graph.shapes import Dims, OpenShape, check_axes
+from dualfit.graph.tensors import Tensor, Value
+from dualfit.graph.variables import Variable
+from dualfit.initializers import AnyInitializer
+from dualfit.layers.builtin import BuiltIn
+from dualfit.ops.elementwise import lerp
 
 
-class Normalization(Layer):
-    """`(x - mean) / sqrt(variance)`, with statistics that are given or found by `adapt`.
+class _Standardizing(BuiltIn, abstract=True):
+    gamma: Variable | None = state()
+    beta: Variable | None = state()
 
-    At the front of a model it works in float64 before any cast, so that years and timestamps keep
-    their digits. A constant column is centred but not scaled. What `adapt` finds is in
-    `get_weights()`.
+    def _add_gamma_and_beta(self, input_shape: OpenShape) -> Shape:
+        settings = self.settings
+        shape = self._require_lengths(input_shape, settings["axis"])
+        if settings["scale"]:
+            self.gamma = self.add_weight(shape, settings["gamma_initializer"], name="gamma")
+        if settings["center"]:
+            self.beta = self.add_weight(shape, settings["beta_initializer"], name="beta")
+        return shape
+
+    def check_input(self, shape: OpenShape) -> None:
+        self._require_lengths(shape, self.settings["axis"])
+
+    def output_dims(self, inputs: Tensor) -> Dims:
+        return inputs.dims
+
+    def _lined_up(self, weight: Value, inputs: Value) -> Value:
+        """Return a weight in a shape that broadcasts against the inputs."""
+        axes = check_axes(self.settings["axis"], inputs.ndim)
+        later = range(min(axes), inputs.ndim)
+        return ops.expand_dims(weight, [axis - min(axes) for axis in later if axis not in axes])
+
+    def _standardized(self, inputs: Value, mean: Value, variance: Value) -> Value:
+        outputs = ops.subtract(inputs, mean) * ops.rsqrt(
+            ops.add(variance, self.settings["epsilon"])
+        )
+        if self.gamma is not None:
+            outputs = ops.multiply(outputs, self._lined_up(self.gamma, inputs))
+        return outputs if self.beta is None else ops.add(outputs, self._lined_up(self.beta, inputs))
+
+    def shift(self) -> Variable | None:
+        return self.beta if self.settings["axis"] in (-1, len(self.build_shape) - 1) else None
+
+
+class BatchNormalization(_Standardizing):
+    """Standardises each feature over the batch in training, and by running statistics otherwise.
+
+    The features lie along `axis`. `momentum` is the share of the running statistics that a step
+    keeps. With `convention="torch"` the running variance tracks the unbiased estimate. A frozen
+    layer always uses its running statistics.
     """
 
-    axis: Annotated[int | None, _axis] = -1
-    mean: Constants | None = None
-    variance: Constants | None = None
+    axis: Axis = -1
+    momentum: Proportion = 0.99
+    epsilon: Positive = 1e-3
+    center: Flag = True
+    scale: Flag = True
+    beta_initializer: AnyInitializer = "zeros"
+    gamma_initializer: AnyInitializer = "ones"
+    convention: Convention = dataclasses.field(default="keras", kw_only=True)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._columns: tuple[str, ...] | None = None
-        self._adapted = False
-        if (self.mean is None) != (self.variance is None):
-            raise SettingError("Normalization takes both mean and variance, or neither.")
-        if self.variance is not None and np.min(self.variance, initial=0) < 0:
-            raise checks.refuse("Normalization's variance", "0 or more", self.variance)
+    moving_mean: Variable = state()
+    moving_variance: Variable = state()
 
-    def adapt(self, data: Any) -> None:
-        """Set the mean and variance to those of some data."""
-        if self.mean is not None:
-            raise SettingError("This Normalization was given its mean and variance: drop adapt.")
-        source = Source("data", data, self._columns)
-        features = 1 if self.axis is None else source.shape[-1]
-        if self._statistics and self._statistics[0].size != features:
-            raise DataError(
-                f"This Normalization has {self._statistics[0].size} features but data has "
-                f"{features}; adapt it on the columns that the model takes."
-            )
-        # Measuring from the first row keeps digits, and gives a constant column exactly 0.
-        origin = source.read(slice(0, 1))[0, :features].astype(np.float64)
-        count, mean, squares = 0, np.zeros(features), np.zeros(features)
-        for start, window in source.windows():
-            source.check_finite(start, window)
-            values = window.reshape(-1, features) - origin
-            shift, total = values.mean(axis=0) - mean, count + len(values)
-            with np.errstate(over="ignore", invalid="ignore"):
-                squares += len(values) * (values.var(axis=0) + shift**2 * count / total)
-            count, mean = total, mean + shift * len(values) / total
-        if not np.isfinite(squares).all():
-            raise DataError("data is too large for its variance to be held; rescale it first.")
-        shape = () if self.axis is None else (features,)
-        self._columns = source.columns or self._columns
-        self._assign(
-            [(origin + mean).reshape(shape), (squares / count).reshape(shape), np.array(0)]
+    def build(self, input_shape: OpenShape) -> None:
+        shape = self._add_gamma_and_beta(input_shape)
+        self.moving_mean = self.add_weight(shape, "zeros", None, False, name="moving_mean")
+        self.moving_variance = self.add_weight(shape, "ones", None, False, name="moving_variance")
+
+    def acts_in_training(self) -> bool:
+        return self.trainable
+
+    def formula(self, inputs: Value, training: bool) -> Value:
+        mean, variance = self.moving_mean, self.moving_variance
+        if training:
+            others = [axis for axis in range(inputs.ndim) if axis != self.axis % inputs.ndim]
+            mean, variance = ops.moments(inputs, others)
+            seen: Value = variance
+            if self.convention == "torch":  # a lone row has no spread to scale
+                count = ops.size(inputs) / self.moving_mean.size
+                seen = variance * count / ops.maximum(count - 1, 1)
+            self.moving_mean.assign(lerp(self.moving_mean, mean, by=1 - self.momentum))
+            self.moving_variance.assign(lerp(self.moving_variance, seen, by=1 - self.momentum))
+        return self._standardized(
+            inputs, self._lined_up(mean, inputs), self._lined_up(variance, inputs)
         )
 
-    def __call__(self, inputs: Any, *_: Any, **__: Any) -> Array:
-        """Return some rows, scaled."""
-        source = Source("inputs", inputs, self._columns)
-        mean, divisor = self.moments(source.shape)
-        scaled: Array = (source.read(slice(None)) - mean) / divisor
-        return scaled.reshape(-1, *source.shape)
+    def mixes_rows(self, training: bool) -> bool:
+        return training
 
-    def _assign(self, weights: Sequence[Array]) -> None:
-        if (
-            len(weights[1].shape) > 1
-            or weights[0].shape != weights[1].shape
-            or weights[1].min() < 0
-        ):
-            raise SettingError("A Normalization needs a mean and a variance of 0 or more, alike.")
-        self._statistics, self._adapted = tuple(weights), True
+    def effect_on_shift(self, rank: int, training: bool) -> str | None:
+        if self.axis not in (-1, rank - 1):
+            return None
+        return "vanishes" if training else "stays"
 
-    def _reserve(self, shape: Shape) -> None:
-        """Make room for the statistics: Keras's mean, variance and unused count."""
-        if self.mean is None and not self._statistics:
-            size = () if self.axis is None else shape[-1:]
-            self._statistics = (np.zeros(size), np.ones(size), np.array(0))
 
-    def moments(self, shape: Shape) -> tuple[Array, Array]:
-        """Return the mean and the divisor for each value of a flattened row of a shape."""
-        found: Any = (self.mean, self.variance) if self.mean is not None else self._statistics[:2]
-        mean, variance = found or (0.0, 1.0)
-        divisor = np.where(np.greater(variance, 0), np.sqrt(np.maximum(variance, 1e-14)), 1.0)
-        try:
-            return np.broadcast_to(mean, shape).ravel(), np.broadcast_to(divisor, shape).ravel()
-        except ValueError:
-            raise DataError(
-                f"Normalization {self.name!r} has statistics of shape {np.shape(mean)}, but its "
-                f"input has shape {shape}; adapt it on the columns that the model takes."
-            ) from None
+class LayerNormalization(_Standardizing):
+    """Standardises each row along `axis`, which may be a list."""
+
+    axis: Axes = -1
+    epsilon: Positive = 1e-3
+    center: Flag = True
+    scale: Flag = True
+    beta_initializer: AnyInitializer = "zeros"
+    gamma_initializer: AnyInitializer = "ones"
+
+    def build(self, input_shape: OpenShape) -> None:
+        self._add_gamma_and_beta(input_shape)
+
+    def formula(self, inputs: Value, training: bool) -> Value:
+        return self._standardized(inputs, *ops.moments(inputs, self.axis, keepdims=True))

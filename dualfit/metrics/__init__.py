@@ -1,19 +1,23 @@
 """Metrics, as in `keras.metrics`."""
 
 from dualfit.graph import unsupported
-from dualfit.metrics.base import (
+from dualfit.metrics.base import Metric
+from dualfit.metrics.classification import (
     AUC,
     Accuracy,
     BinaryAccuracy,
     CategoricalAccuracy,
+    Precision,
+    Recall,
+    SparseCategoricalAccuracy,
+)
+from dualfit.metrics.custom import MeanMetricWrapper
+from dualfit.metrics.lookup import get
+from dualfit.metrics.regression import (
     MeanAbsoluteError,
     MeanSquaredError,
-    Metric,
-    Precision,
     R2Score,
-    Recall,
     RootMeanSquaredError,
-    SparseCategoricalAccuracy,
 )
 
 __all__ = [
@@ -22,6 +26,7 @@ __all__ = [
     "BinaryAccuracy",
     "CategoricalAccuracy",
     "MeanAbsoluteError",
+    "MeanMetricWrapper",
     "MeanSquaredError",
     "Metric",
     "Precision",
@@ -29,5 +34,6 @@ __all__ = [
     "Recall",
     "RootMeanSquaredError",
     "SparseCategoricalAccuracy",
+    "get",
 ]
 __getattr__ = unsupported.explain(__name__)

@@ -1,59 +1,191 @@
-"""Sequential: the model that users hold."""
+"""Model: what users hold."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
-from dualfit import losses, optimizers
+from dualfit import optimizers
 from dualfit.callbacks.base import Callback, check_callbacks
 from dualfit.callbacks.history import History
 from dualfit.display.progress import Verbose, check_verbose, format_logs, in_notebook
-from dualfit.errors import SettingError, nearest, require
+from dualfit.errors import SettingError, require
 from dualfit.graph import checks
-from dualfit.graph.blueprint import Blueprint
-from dualfit.graph.checks import Array, strict
-from dualfit.graph.description import serialize
-from dualfit.layers.base import Layer, checked_weights
-from dualfit.metrics.base import get_all, metric_names
-from dualfit.models import records
+from dualfit.graph.checks import strict
+from dualfit.graph.context import active_trace
+from dualfit.graph.tensors import EagerTensor
+from dualfit.graph.tracing import is_tensor, is_users
+from dualfit.graph.trees import Tree, leaves, map_leaves, refill
+from dualfit.graph.unsupported import OWN_STEP
+from dualfit.graph.variables import Variable
+from dualfit.layers.base import MAX_LAYERS, in_training
+from dualfit.metrics import Metric
+from dualfit.models.definitions import is_code
+from dualfit.models.exchange import Exchangeable
 from dualfit.models.line import Line, line_of
+from dualfit.models.network import Network
 from dualfit.models.summary import summarize
-from dualfit.porting.export import export
-from dualfit.saving import checkpoint
-from dualfit.saving.files import PathLike, check_path, replacing
-from dualfit.trainer import Backend, backend_module, backend_name
+from dualfit.optimizers import Optimizer
+from dualfit.trainer import Backend, backend_name
 from dualfit.training import inference
-from dualfit.training.learner import Learner
+from dualfit.training.fitting import prepared
+from dualfit.training.learner import Learner, Placement
 from dualfit.training.loop import train
+from dualfit.training.objective import Objective
 from dualfit.training.options import FitOptions, check_batch_size
 from dualfit.training.preparation import Preparation
-from dualfit.training.run import Run
+
+_NOT_OVERRIDDEN = (
+    "fit",
+    "train_step",
+    "test_step",
+    "predict_step",
+    "compute_loss",
+    "compute_metrics",
+)
+_ALL_ROWS = 2**62
 
 
-class Sequential(Learner):
-    """A dense network, described once and trained on any backend.
+class Model(Exchangeable):
+    """A network, described once and trained on any backend.
+
+    Make one from symbolic tensors, `Model(inputs, outputs)`, where each is a tensor, a list or a
+    dict. Or extend this class as you would `Layer`, with layers as attributes and a method `call`.
 
     `backend` is a name or a Trainer class; by default the one from `set_backend`, then
     `DUALFIT_BACKEND`, then `"torch"`. `device` is `"auto"`, `"cpu"`, `"gpu"` or `"gpu:1"`. `seed`
-    fixes the start weights, the row order and dropout; without one, one is drawn and kept in
-    `model.seed`. The input width comes from `Input`, from the first layer's `input_shape` or
-    `input_dim`, or from the first data.
+    fixes the start weights, the row order and all noise; without one, one is drawn and kept in
+    `model.seed`. `dtype` is `"float32"`, unless its inputs or shared layers are in `"float64"`.
     """
 
-    def __repr__(self) -> str:
-        return (
-            f"Sequential({self.layers!r}, backend={backend_name(self.backend)!r}, seed={self.seed})"
-        )
+    def __init_subclass__(cls, **options: bool) -> None:
+        super().__init_subclass__(**options)
+        for name in _NOT_OVERRIDDEN if is_users(cls) else ():
+            if name in vars(cls):
+                raise SettingError(f"{cls.__name__} overrides {name}, but {OWN_STEP}")
 
     @strict
-    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, *, metrics: Any = ()) -> None:
-        """Choose the optimizer, the loss and the metrics, each as an object or Keras's name.
+    def __init__(
+        self,
+        inputs: Tree = None,
+        outputs: Tree = None,
+        *,
+        name: str | None = None,
+        trainable: bool = True,
+        backend: Backend | None = None,
+        seed: int | None = None,
+        dtype: Any = None,
+        device: str = "auto",
+    ) -> None:
+        Network.__init__(self, name, trainable, seed, dtype)
+        self.learner = Learner(self, self.ownership.seed, Placement.of(backend, device))
+        self.history: History | None = None
+        self.stop_training = False
+        if inputs is not None or outputs is not None:
+            self._connect_graph(inputs, outputs)
 
-        The weights stay. A new optimizer starts afresh.
+    def __repr__(self) -> str:
+        settings = f"name={self.name!r}, backend={backend_name(self.backend)!r}, seed={self.seed}"
+        return f"{type(self).__name__}({len(self.layers)} layers, {settings})"
+
+    @property
+    def backend(self) -> Backend:
+        """The backend's name, or its Trainer class. `to` gives a model on another."""
+        return self.learner.placement.backend
+
+    @property
+    def device(self) -> str:
+        """Where the model computes: "cpu" or a numbered GPU. Finding out may load the framework."""
+        return self.learner.device
+
+    @property
+    def seed(self) -> int:
+        """What its start weights, its row order and its noise follow from."""
+        return self.learner.seed
+
+    @seed.setter
+    def seed(self, seed: int | None) -> None:
+        if seed is not None:
+            self.learner.seed = self.ownership.seed = checks.index("seed", seed)
+
+    @property
+    def weights(self) -> list[Variable]:
+        """All its variables, in Keras's order. There are none until it is built."""
+        return self.learner.known_weights() or super().weights
+
+    variables = weights
+
+    def count_params(self) -> int:
+        """Count the numbers in all the weights."""
+        self.ensure_inputs()
+        return super().count_params()
+
+    # Compiling.
+
+    @strict
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+    ) -> None:
+        """Choose the optimizer, the loss and the metrics: each an object, a function or a name.
+
+        For several outputs, give one for all, a list, or a dict by their names. The loss may be
+        left out if layers call `add_loss`. The weights stay. A new optimizer starts afresh.
         """
-        if loss is None:
+        self._compile(optimizers.get(optimizer), Objective.of(loss, loss_weights, metrics))
+
+    def _compile(self, optimizer: Optimizer | None, objective: Objective | None) -> None:
+        if objective and objective.loss is None and not any(map(is_code, self.all_layers())):
             raise SettingError("compile needs a loss, such as loss='mse'.")
-        self._set_training(optimizers.get(optimizer), losses.get(loss), get_all(metrics))
+        if objective and not self.has_inputs:
+            self._check_unbuilt(objective.loss)
+        self.learner.compile(optimizer, objective)
+
+    def _check_unbuilt(self, loss: Tree) -> None:
+        """Refuse a loss that can be seen not to suit the model even before it is built."""
+
+    @property
+    def optimizer(self) -> Optimizer | None:
+        """What `compile` was given. Assigning another is the same as compiling with it."""
+        return self.learner.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Any) -> None:
+        chosen = None if optimizer is None else optimizers.get(optimizer)
+        self._compile(chosen, self.learner.objective)
+
+    @property
+    def loss(self) -> Tree:
+        """The loss, or that of each output. Assigning another is the same as compiling with it."""
+        return self.learner.objective and self.learner.objective.loss
+
+    @loss.setter
+    def loss(self, loss: Any) -> None:
+        old = self.learner.objective or Objective()
+        self._compile(self.optimizer, Objective.of(loss, old.loss_weights, old.metrics))
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The metrics of all the outputs. Assigning others is the same as compiling with them."""
+        objective = self.learner.objective or Objective()
+        return [metric for metric in leaves(objective.metrics) if metric is not None]
+
+    @metrics.setter
+    def metrics(self, metrics: Any) -> None:
+        self.learner.require("loss")
+        old = self.learner.objective or Objective()
+        self._compile(self.optimizer, Objective.of(old.loss, old.loss_weights, metrics))
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The names of what `evaluate` returns, in order."""
+        if not self.has_inputs:
+            return ["loss", *(metric.label for metric in self.metrics)]
+        return self.learner.log_names
+
+    # Training and predicting.
 
     @strict
     def fit(
@@ -73,6 +205,7 @@ class Sequential(Learner):
     ) -> History:
         """Train on lists, arrays, memory maps, DataFrames or tensors. A second call carries on.
 
+        For several inputs or outputs, `x`, `y` and `sample_weight` are lists, or dicts by name.
         `validation_split` holds out the last rows, before any shuffling. `verbose="auto"` shows a
         bar on a terminal or in a notebook once the run is long enough to need one; 1 always shows
         it, and 2 prints a line an epoch. After Ctrl-C or any error, the model is as its last
@@ -83,12 +216,23 @@ class Sequential(Learner):
             *(batch_size, epochs, verbose, validation_split, validation_data),
             *(shuffle, class_weight, sample_weight, initial_epoch),
         )
-        hooks = check_callbacks(callbacks)
-        run = Run(self, Preparation(x, y, options).parts(self), options, hooks)
-        train([run], options.verbose)
-        if run.history.error:
-            raise run.history.error
-        return run.history
+        return self._fit(x, y, options, check_callbacks(callbacks), aside=self.learner.is_fitting)
+
+    def _fit(
+        self, x: Any, y: Any, options: FitOptions, callbacks: list[Callback], aside: bool
+    ) -> History:
+        """Fit. One done `aside` leaves the history and the stop of any other fit as they were."""
+        before = (self.history, self.stop_training)
+        try:
+            with prepared([self.learner], x, y, options, [callbacks]) as runs:
+                train(runs, options.verbose)
+        finally:
+            if aside:
+                self.history, self.stop_training = before
+        history = runs[0].journal.history
+        if history.error:
+            raise history.error
+        return history
 
     @strict
     def train_on_batch(
@@ -100,13 +244,11 @@ class Sequential(Learner):
         return_dict: bool = False,
     ) -> Any:
         """Take one step on all the rows given. Return what `evaluate` would, from before it."""
-        earlier, as_dict = self.history, checks.flag("return_dict", return_dict)
-        try:
-            history = self.fit(
-                x, y, 2**62, verbose=0, class_weight=class_weight, sample_weight=sample_weight
-            )
-        finally:
-            self.history = earlier
+        as_dict = checks.flag("return_dict", return_dict)
+        options = FitOptions(
+            _ALL_ROWS, 1, 0, class_weight=class_weight, sample_weight=sample_weight
+        )
+        history = self._fit(x, y, options, [], aside=True)
         return _as_keras_would({name: v[0] for name, v in history.history.items()}, as_dict)
 
     @strict
@@ -123,107 +265,80 @@ class Sequential(Learner):
         """Return the loss, or a list of it and the metrics. `verbose` 1 or 2 also prints them."""
         options = FitOptions(batch_size, verbose=verbose, sample_weight=sample_weight)
         as_dict = checks.flag("return_dict", return_dict)
-        part, _ = Preparation(x, y, options).whole(self)
-        if not self.built:
-            self.build((None, *part.examples.x.shape))
-        recipe = self.recipe()
+        learner = self.learner
+        with self.unbuilt_on_error():
+            part, _ = Preparation(x, y, options).whole(learner, training=False)
+        task = learner.task(False, part.examples.target_shapes)
+        draw = inference.next_draw(learner, task.recipe)
         scores = inference.score(
-            self.trainer(recipe), recipe, self._weights, part, options.batch_size, self.metrics
+            learner, task, learner.weights(), part, options.batch_size, draw=draw
         )
-        logs = {name: float(values[0]) for name, values in scores.items()}
+        logs = {name: float(scores[name][0]) for name in learner.log_names}
         if options.verbose in (1, 2):
             print(format_logs(logs))
         return _as_keras_would(logs, as_dict)
-
-    @strict
-    def predict(self, x: Any, batch_size: int | None = None, verbose: Verbose = "auto") -> Array:
-        """Return the outputs as a NumPy array, a row for each row of x.
-
-        Rows go through in windows that suit the device, so `batch_size` has nothing to change.
-        """
-        check_batch_size(batch_size)
-        return inference.predict(self, x, check_verbose(verbose))
-
-    @strict
-    def __call__(self, x: Any, training: bool | None = False) -> Array:
-        """Predict."""
-        if training:
-            raise SettingError("A direct call only predicts; to train, use fit or train_on_batch.")
-        return inference.predict(self, x, 0)
-
-    def predict_on_batch(self, x: Any) -> Array:
-        """Predict."""
-        return self(x)
 
     @strict
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         """Evaluate, on all the rows as one batch."""
-        return self.evaluate(x, y, 2**62, 0, sample_weight, return_dict=return_dict)
+        return self.evaluate(x, y, _ALL_ROWS, 0, sample_weight, return_dict=return_dict)
 
-    @property
-    def metrics_names(self) -> list[str]:
-        """The names of what `evaluate` returns, in order."""
-        return metric_names(self.metrics)
+    @strict
+    def predict(self, x: Any, batch_size: int | None = None, verbose: Verbose = "auto") -> Any:
+        """Return the outputs as NumPy arrays, a row for each row of x, grouped as the model's are.
 
-    @property
-    def input_shape(self) -> tuple[int | None, ...]:
-        """The shape of the input, with None for the number of rows."""
-        return (None, *self.network.input_shape)
+        Rows go through in windows that suit the device, so `batch_size` matters only to code that
+        mixes the rows of a batch.
+        """
+        return self._predict(x, check_batch_size(batch_size), check_verbose(verbose), False)
 
-    @property
-    def output_shape(self) -> tuple[int | None, ...]:
-        """The shape of the output, with None for the number of rows."""
-        return (None, *self.network.shapes[-1])
+    def predict_on_batch(self, x: Any) -> Any:
+        """Predict, on all the rows as one batch."""
+        return self._predict(x, _ALL_ROWS, 0, False)
 
-    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer | Learner:
-        """Return a layer by its name or by its place."""
-        layers = self.layers
-        if name is None and isinstance(index, int) and -len(layers) <= index < len(layers):
-            return layers[index]
-        if name is None or index is not None:
-            raise SettingError(f"get_layer takes a name, or an index below {len(layers)}.")
-        named = {str(layer.name): layer for layer in layers}
-        if not isinstance(name, str) or name not in named:
-            raise SettingError(f"The model has no layer named {name!r}. {nearest(name, named)}")
-        return named[name]
+    def _predict(self, x: Any, batch: int, verbose: Verbose, training: bool) -> Tree:
+        if self.has_inputs:
+            outputs = inference.predict(self.learner, x, batch, verbose, training)
+        else:
+            with self.unbuilt_on_error():
+                outputs = inference.predict(self.learner, x, batch, verbose, training)
+        tree = self.learner.outputs.tree
+        return (
+            outputs[0]
+            if len(outputs) == 1 and not isinstance(tree, dict)
+            else refill(tree, outputs)
+        )
 
-    def get_weights(self) -> list[Array]:
-        """Return copies of all the weights, in Keras's order. Kernels are (inputs, units)."""
-        return [value for layer in self.flat_layers() for value in layer.get_weights()]
+    def __call__(self, *args: Any, **kwargs: Any) -> Tree:
+        """On arrays, return the outputs; with `training=True`, as a training step computes them.
 
-    @property
-    def weights(self) -> list[Array]:
-        """Copies of all the weights."""
-        return self.get_weights()
+        That changes nothing in the model. On symbolic tensors, it is a layer like any other.
+        """
+        self._check_initialized()
+        args, training = (args[:1], args[1]) if self._takes_training_second(args) else (args, None)
+        training = kwargs.get("training", training)
+        plain = len(args) == 1 and kwargs.keys() <= {"training"}
+        if not plain or active_trace() or _holds_tensor(args[0]):
+            return super().__call__(*args, **kwargs | {"training": training})
+        mode = in_training() if training is None else checks.flag("training", training)
+        outputs = self._predict(args[0], _ALL_ROWS, 0, mode)
+        return map_leaves(lambda values: values.view(EagerTensor), outputs)
 
-    @property
-    def trainable_weights(self) -> list[Array]:
-        """Copies of the weights that training changes by their gradient."""
-        flat = self.state.values[0]
-        return [
-            flat[p.span].reshape(p.shape).copy() for p in self.network.parameters if p.trainable
-        ]
+    def _takes_training_second(self, args: tuple[Any, ...]) -> bool:
+        return len(args) == 2 and isinstance(args[1], bool | None) and not is_users(self)
 
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        """Replace all the weights. The optimizer keeps its state."""
-        remaining = iter(checked_weights("The model", weights, self.get_weights()))
-        for layer in self.flat_layers():
-            if count := len(layer._values + layer._statistics):
-                layer._assign([next(remaining) for _ in range(count)])
-
-    def count_params(self) -> int:
-        """Count the numbers in all the weights."""
-        return sum(layer.count_params() for layer in self.network.layers)
+    # Looking at it.
 
     def line(self) -> Line:
         """Return the slope and intercept of a model with no curve, in the data's own units."""
-        return line_of(self.network, self.state.values[0])
+        self.ensure_inputs()
+        return line_of(self)
 
     @strict
     def summary(self, *, print_fn: Callable[[str], object] | None = None) -> None:
-        """Print the layers, their output shapes and their sizes."""
+        """Print the layers, their output shapes, their sizes and, in a graph, their sources."""
         report = summarize(self)
         if print_fn is None and in_notebook():
             require("IPython.display", "dev").display(report)
@@ -243,105 +358,20 @@ class Sequential(Learner):
     @strict
     def to(self, backend: Backend | None = None, device: str | None = None) -> Self:
         """Return a copy, with its optimizer's state, on another backend or device."""
-        moved = copy.deepcopy(self)
-        moved._place(
-            self.backend if backend is None else backend, self._device if device is None else device
+        old = self.learner.placement
+        placement = Placement.of(
+            old.backend if backend is None else backend, old.device if device is None else device
         )
+        moved = copy.deepcopy(self)
+        moved.learner.placement = placement
         return moved
 
-    def get_config(self) -> dict[str, Any]:
-        """Return the layers, seed and dtype in a form that JSON can hold."""
-        return records.describe(self)
 
-    @classmethod
-    def from_config(cls, config: dict[str, Any], *, backend: Backend | None = None) -> Self:
-        """Build an untrained model from the result of `get_config`."""
-        return records.assemble(cls, config, backend)
-
-    @strict
-    def save(self, filepath: PathLike) -> None:
-        """Write the model and its optimizer's state to one file, atomically. `load` opens it.
-
-        A name that ends in .keras gets a real Keras file, which needs the tensorflow extra.
-        """
-        path = check_path("filepath", filepath)
-        if path.suffix == ".keras":
-            with replacing(path) as draft:
-                self.to_keras().save(draft)
-        else:
-            checkpoint.write(path, records.record(self))
-
-    @strict
-    def save_weights(self, filepath: PathLike) -> None:
-        """Write a file for `load_weights`: Keras's own, if the name ends in .weights.h5."""
-        path = check_path("filepath", filepath)
-        if path.name.endswith(".weights.h5"):
-            with replacing(path) as draft:
-                _converter("tensorflow").write_weights(self._weights_alone(), draft)
-        else:
-            self.save(path)
-
-    @strict
-    def load_weights(self, filepath: PathLike) -> None:
-        """Take the weights, and nothing else, from a file of `save` or `save_weights`."""
-        path = check_path("filepath", filepath)
-        if path.name.endswith((".weights.h5", ".keras")):
-            weights = _converter("tensorflow").read_weights(self._weights_alone(), path)
-        else:
-            with records.blaming(path):
-                saved = records.restore(Sequential, checkpoint.read(path), self.backend)
-            weights = saved.get_weights()
-            if not self.built:
-                trial = copy.deepcopy(self)  # a file that does not fit must not settle the width
-                trial.build(saved.input_shape)
-                trial.set_weights(weights)
-                self.build(saved.input_shape)
-        self.set_weights(weights)
-
-    def to_keras(self) -> Any:
-        """Return a compiled `keras.Sequential` with the same weights and optimizer state."""
-        return _converter("tensorflow").build(self.blueprint())
-
-    def to_torch(self) -> Any:
-        """Return a `torch.nn.Sequential` with the same weights. Call its `eval()` to predict."""
-        return _converter("torch").build(self.blueprint())
-
-    def to_torch_optimizer(self, module: Any) -> Any:
-        """Return a `torch.optim` optimizer that updates a module as `fit` updates this model.
-
-        The module is the result of `to_torch`, or a port with the same weights in the same order.
-        """
-        self._require("optimizer")
-        return _converter("torch").build_optimizer(self.blueprint(), module)
-
-    def to_torch_loss(self, module: Any) -> Any:
-        """Return `loss(outputs, targets)` for such a module, penalties included."""
-        self._require("loss")
-        return _converter("torch").build_loss(self.blueprint(), module)
-
-    @strict
-    def export(self, filepath: PathLike, format: str | None = None) -> None:
-        """Write the model for use without dualfit.
-
-        `"torch"` and `"keras"` give a Python script, with the weights in a file beside it.
-        `"onnx"`, the default for a name that ends in .onnx, gives an ONNX file.
-        """
-        export(self.blueprint(), check_path("filepath", filepath), format, self.columns)
-
-    def blueprint(self) -> Blueprint:
-        """Return the model as the plain descriptions that converters take."""
-        whole = self._weights_alone()
-        whole.name, whole.loss, whole.optimizer = self.name, self.loss, self.optimizer
-        whole.metrics = [serialize(metric.replace(name=metric._key)) for metric in self.metrics]
-        whole.slots, whole.step = self.state.values[1:], self.state.step
-        return whole
-
-    def _weights_alone(self) -> Blueprint:
-        return Blueprint(self.flat_layers(), self.network.input_shape, self.dtype)
-
-
-def _converter(backend: str) -> Any:
-    return backend_module(backend, "convert")
+def _holds_tensor(inputs: Any) -> bool:
+    """Whether some inputs are symbolic. A long list is one of rows, and is not searched."""
+    if isinstance(inputs, list | tuple) and len(inputs) > MAX_LAYERS:
+        return False
+    return any(map(is_tensor, leaves(inputs)))
 
 
 def _as_keras_would(logs: dict[str, float], as_dict: bool) -> Any:

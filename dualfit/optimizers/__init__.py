@@ -2,7 +2,10 @@
 
 from dualfit.graph import unsupported
 from dualfit.optimizers import schedules
-from dualfit.optimizers.base import SGD, Adam, AdamW, Optimizer, RMSprop, get
+from dualfit.optimizers.adam import Adam, AdamW
+from dualfit.optimizers.base import Optimizer, get
+from dualfit.optimizers.rmsprop import RMSprop
+from dualfit.optimizers.sgd import SGD
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "get", "schedules"]
 __getattr__ = unsupported.explain(__name__)

@@ -1,18 +1,26 @@
-"""The optimizers, and the numbers that each hands a backend at every step.
+"""What all optimizers share: their state, a step's formula, and each step's numbers.
 
 A step clips the gradient, applies weight decay, then updates. Every difference between Keras's
 conventions and torch's that can be put as a number is settled here, in `rates`.
 """
 
 import dataclasses
+import weakref
+from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
+from dualfit import ops
 from dualfit.errors import SettingError
 from dualfit.graph import checks
-from dualfit.graph.checks import Array, Convention, Flag, NonNegative, Positive, Proportion, Text
-from dualfit.graph.description import Description, resolve
+from dualfit.graph.checks import Array, Convention, NonNegative, Positive, Text
+from dualfit.graph.description import Description, resolve, state
+from dualfit.graph.recipe import Parameter
+from dualfit.graph.tensors import Value
+from dualfit.graph.variables import Variable
+from dualfit.ops.elementwise import add_product
 from dualfit.optimizers.schedules import LearningRateSchedule
 
 
@@ -29,11 +37,20 @@ Beta = Annotated[
 ]
 
 
-class Optimizer(Description):
+Slots = dict[str, Value]
+
+# The optimizer of the model whose callbacks are running, if any are.
+steered: "ContextVar[Optimizer | None]" = ContextVar("steered", default=None)
+
+
+class Optimizer(Description, abstract=True):
     """What all optimizers share. `learning_rate` may be assigned at any time.
 
     `clipnorm` limits each weight's gradient by itself, `global_clipnorm` all of them together, and
     `clipvalue` each number. `convention="torch"` follows `torch.optim`, defaults included.
+
+    Each further model that is compiled with an optimizer gets a copy with a state of its own.
+    Assigning a learning rate reaches them all; but in a callback, only the model being fitted.
     """
 
     learning_rate: Rate = None
@@ -45,6 +62,8 @@ class Optimizer(Description):
     convention: Convention = "keras"
     name: Text | None = None
 
+    iterations: int = state(0)  # steps that it has taken
+
     _mutable = ("learning_rate",)
     # What a setting left at None means, under Keras's convention and under torch's.
     _defaults: ClassVar[dict[str, tuple[float, float]]]
@@ -52,29 +71,82 @@ class Optimizer(Description):
     def __post_init__(self) -> None:
         for name, (keras, torch) in self._defaults.items():
             if getattr(self, name) is None:
-                self.__dict__[name] = torch if self.convention == "torch" else keras
+                self.__dict__[name] = self.settings[name] = (
+                    torch if self.convention == "torch" else keras
+                )
         if [self.clipnorm, self.clipvalue, self.global_clipnorm].count(None) < 2:
             raise SettingError("Give only one of clipnorm, clipvalue and global_clipnorm.")
-        self._chosen_rate: Any = None
+        self._copies: _Copies | None = None
+        self._slots: dict[Variable, Array] = {}
+        self._flat_slots: tuple[Sequence[Parameter], Array] | None = None
 
     def claim(self) -> Self:
         """Return this object to the first model that compiles with it, and to later ones a copy.
 
         Callbacks change the learning rate, and one model's must not reach another. So a copy has
-        the rate that the first model got, unless the user has assigned one since.
+        the rate that the user last chose.
         """
-        owned = self if self._chosen_rate is None else self.replace(learning_rate=self._chosen_rate)
-        owned._chosen_rate = owned.learning_rate
+        owned = self if self._copies is None else self.replace(learning_rate=self._copies.rate)
+        owned._copies = self._copies or _Copies(self.learning_rate, weakref.WeakSet())
+        owned._copies.members.add(owned)
         return owned
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name == "learning_rate" and getattr(self, "_chosen_rate", None) is not None:
-            self._chosen_rate = self.learning_rate
+    def is_copy_of(self, other: "Optimizer") -> bool:
+        """Whether both came from one object, or are one."""
+        return self is other or (self._copies is not None and self._copies is other._copies)
 
-    def steer(self, rate: float) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:
+        copies = self.__dict__.get("_copies")
+        if name != "learning_rate" or copies is None:
+            super().__setattr__(name, value)
+        elif (fitted := steered.get()) and fitted.is_copy_of(self):
+            fitted.steer(value)
+        else:
+            for member in [self, *copies.members]:
+                member.steer(value)
+            copies.rate = self.learning_rate
+
+    def steer(self, rate: Any) -> None:
         """Change the learning rate for the model that owns this optimizer alone."""
         super().__setattr__("learning_rate", rate)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._spread_slots()
+        return vars(self) | {"_copies": self._copies and self._copies.rate}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        if (rate := attributes["_copies"]) is not None:  # it is claimed, but tied to no other
+            self._copies = _Copies(rate, weakref.WeakSet([self]))
+
+    def slots_of(self, variable: Variable) -> Array | None:
+        """Return a variable's slots, stacked; or None if it has never been trained."""
+        self._spread_slots()
+        return self._slots.get(variable)
+
+    def set_slots(self, variable: Variable, slots: Array) -> None:
+        """Give a variable its slots, stacked."""
+        self._spread_slots()
+        self._slots[variable] = slots
+
+    def hold_flat_slots(self, parameters: Sequence[Parameter], slots: Array) -> None:
+        """Take the slots of all that trains, as (slots, size). Frozen weights keep their own."""
+        if self._flat_slots and self._flat_slots[0] is not parameters:
+            self._spread_slots()
+        self._flat_slots = (parameters, slots)
+
+    def restart(self) -> None:
+        """Forget every step."""
+        self.iterations, self._slots, self._flat_slots = 0, {}, None
+
+    def _spread_slots(self) -> None:
+        # Put off until now, since a fit hands them over after every epoch.
+        parameters, flat = self._flat_slots or ((), np.empty(0))
+        for parameter in parameters:
+            if parameter.trainable:
+                own = flat[:, parameter.span].reshape(len(flat), *parameter.shape)
+                self._slots[parameter.variable] = own
+        self._flat_slots = None
 
     def given(self) -> dict[str, Any]:
         usual = {name: pair[self.convention == "torch"] for name, pair in self._defaults.items()}
@@ -100,86 +172,55 @@ class Optimizer(Description):
         rates[:, 2] = (self.weight_decay or 0.0) * (1.0 if self.coupled else rates[:, 0])
         return rates
 
-
-class SGD(Optimizer):
-    """`m = momentum * m - rate * g; w += m`. The rate defaults to 0.01.
-
-    Under torch's convention, `m = momentum * m + g; w -= rate * m`, and the default is 0.001.
-    """
-
-    momentum: Proportion = 0.0
-    nesterov: Flag = False
-
-    _defaults: ClassVar = {"learning_rate": (0.01, 0.001)}
-
     @property
-    def slots(self) -> tuple[str, ...]:
-        return ("momentum",) if self.momentum else ()
+    def compiled_settings(self) -> object:
+        """The settings that `step` depends on. The rest reach it as numbers, through `rates`."""
+        per_step = ("learning_rate", "epsilon", "weight_decay", "name")
+        settings = {name: value for name, value in self.settings.items() if name not in per_step}
+        return type(self).__name__, settings, self.weight_decay is None
+
+    def clip_each(self, gradient: Value) -> Value:
+        """Clip the gradient of one weight, which is a row."""
+        return _limited(gradient, self.clipnorm) if self.clipnorm else gradient
+
+    def step(
+        self, state: list[Value], gradient: Value, rates: list[Value], mask: Array | None
+    ) -> list[Value]:
+        """Return the next flat weights and slots. `mask` is 0 for the weights that do not train.
+
+        Those have a gradient and slots of zero, so no update moves them.
+        """
+        (w, *kept), (rate, epsilon, decay) = state, rates
+        if self.global_clipnorm:
+            gradient = _limited(gradient, self.global_clipnorm)
+        if self.clipvalue:
+            gradient = ops.clip(gradient, -self.clipvalue, self.clipvalue)
+        if self.weight_decay is not None:
+            decaying = w if mask is None else w * mask
+            if self.coupled:
+                gradient = add_product(gradient, decaying, decay, by=1.0)
+            else:
+                w = add_product(w, decaying, decay, by=-1.0)
+        slots = dict(zip(self.slots, kept, strict=True))
+        return [self.update(w, gradient, slots, rate, epsilon), *slots.values()]
+
+    def update(self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value) -> Value:
+        """Return new weights from their gradient, and put new values in `slots`."""
+        raise NotImplementedError
 
 
-class Adam(Optimizer):
-    """`w -= rate * m / (sqrt(v) + epsilon)`, from running means of g and g squared.
+@dataclasses.dataclass
+class _Copies:
+    """The optimizers that came from one object, and the rate that the user last chose."""
 
-    The rate defaults to 0.001. Keras adds its epsilon (1e-7) before correcting v for its start at
-    zero; torch adds its own (1e-8) after.
-    """
-
-    beta_1: Beta = 0.9
-    beta_2: Beta = 0.999
-    epsilon: Positive | None = None
-    amsgrad: Flag = False
-
-    _defaults: ClassVar = {"learning_rate": (0.001, 0.001), "epsilon": (1e-7, 1e-8)}
-
-    @property
-    def slots(self) -> tuple[str, ...]:
-        return ("momentum", "velocity", "velocity_hat")[: 2 + self.amsgrad]
-
-    def rates(self, steps: Array) -> Array:
-        rates = super().rates(steps)
-        root = np.sqrt(1 - self.beta_2 ** (steps + 1.0))
-        rates[:, 0] *= root / (1 - self.beta_1 ** (steps + 1.0))
-        if self.convention == "torch":
-            rates[:, 1] *= root
-        return rates
+    rate: Any
+    members: "weakref.WeakSet[Optimizer]"
 
 
-class AdamW(Adam):
-    """Adam, with weights shrunk by `rate * weight_decay` at each step: 0.004, or torch's 0.01."""
-
-    weight_decay: NonNegative | None = None  # no longer by keyword only: Keras takes it second
-
-    _defaults: ClassVar = {**Adam._defaults, "weight_decay": (0.004, 0.01)}
-
-    @property
-    def coupled(self) -> bool:
-        return False
+def _limited(gradient: Value, limit: float) -> Value:
+    return gradient * (limit / ops.maximum(ops.norm(gradient, axis=-1, keepdims=True), limit))
 
 
-class RMSprop(Optimizer):
-    """`w -= rate * g / sqrt(v + epsilon)`, where v is a running mean of g squared.
-
-    The defaults are rate 0.001, rho 0.9 and epsilon 1e-7. Under torch's convention the divisor is
-    `sqrt(v) + epsilon`, and they are 0.01, 0.99 and 1e-8.
-    """
-
-    rho: Beta | None = None
-    momentum: Proportion = 0.0
-    epsilon: Positive | None = None
-    centered: Flag = False
-
-    _defaults: ClassVar = {
-        "learning_rate": (0.001, 0.01),
-        "rho": (0.9, 0.99),
-        "epsilon": (1e-7, 1e-8),
-    }
-
-    @property
-    def slots(self) -> tuple[str, ...]:
-        extra = ("momentum",) * bool(self.momentum) + ("average_gradient",) * self.centered
-        return ("velocity", *extra)
-
-
-def get(value: Any) -> Optimizer:
+def get(identifier: Any) -> Optimizer:
     """Return the optimizer that an object, a name or a config stands for."""
-    return resolve(Optimizer, "optimizer", value)
+    return resolve(Optimizer, "optimizer", identifier)

@@ -26,7 +26,7 @@ def cosine_decay(
     return np.where(step < warmup, climbing, falling)[()]
 
 
-class LearningRateSchedule(Description):
+class LearningRateSchedule(Description, abstract=True):
     """A learning rate for every step."""
 
     name: Text | None = dataclasses.field(default=None, kw_only=True)

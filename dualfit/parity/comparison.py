@@ -13,12 +13,13 @@ from dualfit.display.reports import Report
 from dualfit.errors import require
 from dualfit.graph import checks
 from dualfit.graph.checks import Array
-from dualfit.models.model import Sequential
+from dualfit.models.model import Model
 from dualfit.parity.gaps import Gaps
 from dualfit.trainer import BUILT_IN, Backend, backend_name
-from dualfit.training.inference import score
+from dualfit.training.baseline import Gauge
+from dualfit.training.fitting import prepared
 from dualfit.training.loop import advance
-from dualfit.training.many import callbacks_for_each, prepare
+from dualfit.training.many import callbacks_for_each
 from dualfit.training.options import FitOptions
 from dualfit.training.run import Run
 
@@ -30,7 +31,7 @@ class Comparison:
     `models`, `losses` (one for each step) and `seconds` have an entry for each backend.
     """
 
-    models: list[Sequential]
+    models: list[Model]
     losses: list[list[float]]
     seconds: list[float]
     gaps: Gaps
@@ -85,9 +86,9 @@ class Comparison:
 
 
 def compare(
-    model: Sequential,
+    model: Model,
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
     backends: Sequence[Backend] = BUILT_IN,
     dtype: Any = "float64",
@@ -97,37 +98,41 @@ def compare(
 
     It works in float64 unless told otherwise, because float32 rounding hides small differences.
     """
-    if not isinstance(model, Sequential):
-        raise checks.refuse("model", "a dualfit Sequential", model)
+    if not isinstance(model, Model):
+        raise checks.refuse("model", "a dualfit model", model)
     if not isinstance(backends, list | tuple) or len(backends) < 2:
         raise checks.refuse("backends", "two or more, such as ('torch', 'tensorflow')", backends)
     start = copy.deepcopy(model)
-    start._convert(dtype)
+    start.ownership.convert(start.all_layers(), checks.float_dtype("dtype", dtype))
     return side_by_side([start.to(backend) for backend in backends], x, y, **fit_arguments)
 
 
 def side_by_side(
-    models: list[Sequential], x: Any, y: Any, *, callbacks: Any = None, **fit_arguments: Any
+    models: Sequence[Model], x: Any, y: Any, *, callbacks: Any = None, **fit_arguments: Any
 ) -> Comparison:
     """Train models of one architecture in step, holding only a block or two of weights at once."""
     options = FitOptions(**fit_arguments)
-    runs = prepare(models, x, y, options, callbacks_for_each(callbacks, len(models)))
+    hooks = callbacks_for_each(callbacks, models)
+    with prepared([model.learner for model in models], x, y, options, hooks) as runs:
+        return _compare_runs(list(models), runs, options)
+
+
+def _compare_runs(models: list[Model], runs: list[Run], options: FitOptions) -> Comparison:
     first, tracks = runs[0], [_Track(run) for run in runs]
     nothing = np.zeros_like(first.state.values[:1])
-    trainer = first.model.trainer(first.recipe)
-    floor = score(trainer, first.recipe, nothing, first.training, first.plan.batch)["loss"][0]
-    gaps = Gaps(first.recipe.network, floor)
+    floor = abs(Gauge(first.learner, first.plan).losses(first.task, nothing)[0])
+    gaps = Gaps(models[0], floor if np.isfinite(floor) else 0.0)
     with Bar(options.verbose) as bar:
         while count := min(track.fill() for track in tracks):
             done = len(gaps.loss)
             losses = np.array([track.losses[done : done + count] for track in tracks])
             gaps.add(losses, np.stack([track.drain(count) for track in tracks]))
-            bar.show(first.done, first.total, "epoch", first.logs)
+            bar.show(first.journal.done, first.total, "epoch", first.journal.latest)
     for track in tracks:  # some may go on after another has stopped
         while count := track.fill():
             track.drain(count)
-    if first.history.error and all(run.history.error for run in runs):
-        raise first.history.error
+    if (error := first.journal.history.error) and all(run.journal.history.error for run in runs):
+        raise error
     if gaps.first_divergence is None and any(len(t.losses) > len(gaps.loss) for t in tracks):
         gaps.first_divergence = len(gaps.loss) + 1
     return Comparison(models, [t.losses for t in tracks], [t.seconds for t in tracks], gaps)
@@ -140,7 +145,8 @@ class _Track:
         self.run, self.seconds = run, 0.0
         self.losses: list[float] = []
         self._waiting: list[Array] = []
-        run.label, run.observer = f"{backend_name(run.model.backend)}: ", self._observe
+        run.journal.label = f"{backend_name(run.learner.placement.backend)}: "
+        run.observer = self._observe
         run.start()
 
     def _observe(self, losses: Array, weights: Array) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dualfit.graph.checks import Array
-from dualfit.graph.network import Network
+from dualfit.layers import Layer
 
 TOLERANCE = {"float64": 1e-10, "float32": 1e-5}
 
@@ -16,8 +16,9 @@ class Gaps:
     weight over the largest weight so far. (Plain relative gaps mean nothing near zero.)
     """
 
-    def __init__(self, network: Network, floor: float, tolerance: float | None = None) -> None:
-        self.network, self.tolerance = network, tolerance or TOLERANCE[network.dtype]
+    def __init__(self, model: Layer, floor: float, tolerance: float | None = None) -> None:
+        self.model, self.dtype = model, model.dtype
+        self.tolerance = tolerance or TOLERANCE[self.dtype]
         self.loss: list[float] = []
         self.weight: list[float] = []
         self.first_divergence: int | None = None  # a step, counted from 1
@@ -47,12 +48,11 @@ class Gaps:
         self.weight += gaps[:, 1].tolist()
 
     def _owner(self, position: int) -> tuple[str | None, str]:
-        return next(
-            (layer.name, parameter.name)
-            for layer, owned in zip(self.network.layers, self.network.owned, strict=True)
-            for parameter in owned
-            if position < parameter.span.stop
-        )
+        weights = [weight for weight in self.model.weights if not weight.is_statistic]
+        ends = np.cumsum([weight.size for weight in weights])
+        weight = weights[np.searchsorted(ends, position, "right")]
+        layers = (x for x in self.model.all_layers() if any(w is weight for w in x.own_weights))
+        return next(layers).name, weight.name
 
     @property
     def grew(self) -> bool:
@@ -60,7 +60,7 @@ class Gaps:
         if self.first_divergence is None:
             return False
         worst = np.maximum.accumulate(np.maximum(self.loss, self.weight))[: self.first_divergence]
-        rounding = np.finfo(self.network.dtype).eps
+        rounding = np.finfo(self.dtype).eps
         steady = len(worst) > 3 and (worst[1:] < 100 * np.maximum(worst[:-1], 10 * rounding)).all()
         return bool(steady and worst[0] < 10 * rounding)
 
@@ -79,5 +79,5 @@ class Gaps:
                 "unstable run in any framework. Compare fewer steps, or lower the learning rate."
             )
         kink = " (In float32 it can also be a relu that rounded to the other side of 0.)"
-        caveat = kink if self.network.dtype == "float32" and step > 1 else ""
+        caveat = kink if self.dtype == "float32" and step > 1 else ""
         return f"{found} The gap appears at once, so they compute different things.{caveat}"

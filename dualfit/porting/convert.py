@@ -3,17 +3,16 @@
 import os
 from typing import Any
 
-import numpy as np
-
+from dualfit import metrics
 from dualfit.errors import SettingError, warn
-from dualfit.graph.blueprint import Blueprint, holding
 from dualfit.graph.checks import strict
-from dualfit.layers.base import Activation, Dense, Input, Layer
-from dualfit.metrics.base import get_all
-from dualfit.models.model import Sequential
+from dualfit.layers import Activation, Dense, Input
+from dualfit.models import Sequential
+from dualfit.porting.blueprint import keras_converter, torch_converter
+from dualfit.porting.chain import Chain, changed
 from dualfit.saving.files import check_path
-from dualfit.trainer import Backend, backend_module
-from dualfit.training.learner import State
+from dualfit.trainer import Backend
+from dualfit.training.objective import Objective
 
 
 @strict
@@ -25,10 +24,10 @@ def from_keras(
     Weights, statistics, the loss, metrics, and the optimizer with its state all come across. What
     cannot is refused by name. The Keras model is not changed.
     """
-    converter = backend_module("tensorflow", "convert")
+    converter = keras_converter()
     if isinstance(model, str | os.PathLike):
         model = converter.read(check_path("model", model))
-    return _assemble(converter.describe(model), backend, seed)
+    return assemble(converter.describe(model), backend, seed)
 
 
 @strict
@@ -47,40 +46,35 @@ def from_torch(
     in torch. `input_shape` is that of one row, for a module that flattens its input. The torch
     objects are not changed.
     """
-    blueprint = backend_module("torch", "convert").describe(module, optimizer, loss, input_shape)
-    blueprint.layers = _fused(blueprint.layers)
-    return _assemble(blueprint, backend, seed)
+    chain = torch_converter().describe(module, optimizer, loss, input_shape)
+    _fuse_activations(chain)
+    return assemble(chain, backend, seed)
 
 
-def _fused(layers: list[Layer]) -> list[Layer]:
+def _fuse_activations(chain: Chain) -> None:
     """Fold each activation into the Dense before it, as Keras users would write it."""
-    fused: list[Layer] = []
+    layers, chain.layers = chain.layers, []
     for layer in layers:
-        last = fused[-1] if fused else None
+        last = chain.layers[-1] if chain.layers else None
         if isinstance(layer, Activation) and isinstance(last, Dense) and not last.activation:
-            fused[-1] = holding(last.replace(activation=layer.activation), last._values)
+            chain.layers[-1] = changed(last, chain.optimizer, activation=layer.activation)
         else:
-            fused.append(layer)
-    return fused
+            chain.layers.append(layer)
 
 
-def _assemble(blueprint: Blueprint, backend: Backend | None, seed: int | None) -> Sequential:
-    layers: list[Input | Layer] = [Input(blueprint.input_shape), *blueprint.layers]
-    model = Sequential(
-        layers, name=blueprint.name, backend=backend, seed=seed, dtype=blueprint.dtype
-    )
-    metrics = []
-    for metric in blueprint.metrics:
+def assemble(chain: Chain, backend: Backend | None, seed: int | None) -> Sequential:
+    """Return the model of a described chain, and warn of what did not come across exactly."""
+    layers: list[Any] = [Input(chain.input_shape, dtype=chain.input_dtype), *chain.layers]
+    model = Sequential(layers, name=chain.name, backend=backend, seed=seed, dtype=chain.dtype)
+    found = []
+    for metric in chain.metrics:
         try:
-            metrics += get_all([metric])
+            found.append(metrics.get(metric))
         except SettingError as error:  # it has no part in training, so the rest is still of use
             warn(f"A metric is left behind. {error}")
-    model._set_training(blueprint.optimizer, blueprint.loss, metrics)
-    if blueprint.slots is not None:
-        slots = blueprint.slots * model.network.spread("trainable")
-        values = np.concatenate([model.state.values[:1], slots], dtype=model.dtype)
-        model.state = State(values, blueprint.step, 0)
-    for note in blueprint.notes:
+    objective = Objective.of(chain.loss, chain.loss_weight, found) if chain.loss else None
+    model.learner.compile(chain.optimizer, objective)
+    for note in chain.notes:
         warn(note)
     return model
 
@@ -88,5 +82,4 @@ def _assemble(blueprint: Blueprint, backend: Backend | None, seed: int | None) -
 @strict
 def copy_weights(keras_model: Any, module: Any) -> None:
     """Copy a Keras model's weights into a torch port of it, in place, transposing the kernels."""
-    blueprint = backend_module("tensorflow", "convert").describe(keras_model)
-    backend_module("torch", "convert").copy_weights(blueprint, module)
+    torch_converter().copy_weights(keras_converter().describe(keras_model).layers, module)

@@ -7,21 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from dualfit import regularizers
+from dualfit.data import inputs, targets
 from dualfit.data.arrays import Source
-from dualfit.data.examples import Examples
+from dualfit.data.examples import Target
 from dualfit.display.progress import printable
 from dualfit.display.reports import Report
 from dualfit.errors import DataError, SettingError
 from dualfit.graph import checks
-from dualfit.graph.blueprint import Blueprint, UnconvertibleError
 from dualfit.graph.checks import Array
-from dualfit.graph.recipe import Recipe
-from dualfit.layers.normalization import Normalization
+from dualfit.graph.lowering import Feed
+from dualfit.layers import Flatten, Normalization
+from dualfit.layers.activations import nonlinearity_of
 from dualfit.losses import Categorical, SparseCategoricalCrossentropy
+from dualfit.models.blueprint import blueprint_of
 from dualfit.parity.gaps import Gaps
 from dualfit.porting import structure, training
+from dualfit.porting.blueprint import Blueprint, Port, keras_converter, torch_converter
+from dualfit.porting.chain import Chain, UnconvertibleError, parameters_of
+from dualfit.porting.convert import assemble
 from dualfit.porting.findings import KERAS_LOSS, KINDS, REBUILD, Finding
-from dualfit.trainer import backend_module
 
 BATCH = 32
 UNSEEN = (
@@ -87,40 +92,40 @@ def diagnose(
     steps = checks.count("steps", steps)
     if optimizer is None or loss is None:
         raise SettingError("diagnose needs the port's optimizer and its loss, not None.")
-    keras = backend_module("tensorflow", "convert").describe(keras_model, exact=False)
+    keras = keras_converter().describe(keras_model, exact=False)
     if keras.loss is None or keras.optimizer is None:
         raise SettingError("The Keras model is not compiled; compile it as you train it.")
-    keras = dataclasses.replace(keras, layers=structure.split(keras), dtype="float64")
+    keras = dataclasses.replace(
+        keras, layers=structure.split(keras), dtype="float64", notes=[], metrics=[]
+    )
     try:
-        port = backend_module("torch", "convert").inspect_port(module, optimizer, loss)
+        port = torch_converter().inspect_port(module, optimizer, loss)
     except UnconvertibleError as error:
         cause = str(error).removeprefix("Cannot convert ").rpartition(" docs/")[0]
         finding = Finding(
             "unsupported", f"torch has what the Keras model does not. {cause}", REBUILD
         )
         return Diagnosis([finding], None, None, ["Nothing else was compared.", UNSEEN])
-    torch = port.blueprint
-    features, targets = Source("x", x), Source("y", y)
-    examples = Examples(features, targets, _data_recipe(keras, targets), keep=False)
+    torch = port.chain
+    rows = _checked_rows(keras, Source("x", x), Source("y", y))
+    flat = rows[1].flat
 
     findings = [*structure.compare_networks(keras, torch, port.links)]
     findings += training.compare_optimizers(keras, torch)
-    if torch.loss:
-        findings += training.compare_losses(keras.loss, torch.loss, keras.network.outputs)
+    if keras.loss and torch.loss:
+        findings += training.compare_losses(keras.loss, torch.loss, keras.outputs)
     if _decay_is_penalty(keras, torch):
         findings = [f for f in findings if f.kind not in ("regularizer", "weight_decay")]
     lined_up = type(loss).__name__ == "KerasLoss" or isinstance(torch.loss, Categorical | None)
-    if not lined_up and keras.network.outputs == 1 and targets.flat != torch.flat_output:
-        shapes = ("(rows,)", "(rows, 1)")[:: 1 if targets.flat else -1]
+    if not lined_up and keras.outputs == 1 and flat != torch.flat_output:
+        shapes = ("(rows,)", "(rows, 1)")[:: 1 if flat else -1]
         what = (
             f"y has shape {shapes[0]} but the module's output {shapes[1]}. Keras lines them up; "
             "torch broadcasts them to (rows, rows), or fails."
         )
-        findings.append(
-            Finding("target_broadcast", what, f"y = y.reshape(-1{', 1' * targets.flat})")
-        )
+        findings.append(Finding("target_broadcast", what, f"y = y.reshape(-1{', 1' * flat})"))
 
-    step, layer, verdict = _run_both(keras, port, (module, optimizer, loss), examples, steps)
+    step, layer, verdict = _run_both(keras, port, (module, optimizer, loss), rows, steps)
     if step and port.obstacle:
         what = f"The loss may differ. Keras has {keras.loss}; as for torch's, {port.obstacle}."
         findings.append(Finding("loss", what, KERAS_LOSS))
@@ -130,47 +135,50 @@ def diagnose(
     return Diagnosis(sorted(findings, key=lambda f: KINDS.index(f.kind)), step, layer, notes)
 
 
-def _data_recipe(keras: Blueprint, y: Source) -> Recipe:
-    """Return a recipe that checks the data but leaves it unscaled, as each framework scales it."""
-    loss = keras.loss
+def _checked_rows(keras: Chain, x: Source, y: Source) -> tuple[Source, Source]:
+    """Check the data as a fit would. It is left unscaled, as each framework scales it."""
+    loss, output = keras.loss, keras.shapes[-1]
     if isinstance(loss, Categorical) and y.width == 1:  # torch takes labels for either kind
         loss = SparseCategoricalCrossentropy(loss.from_logits)
-    network = keras.network
-    network.scaling = []
-    return Recipe(network, loss)
+    inputs.check_rows([x, y])
+    inputs.check_shape(x, keras.input_shape, isinstance(keras.layers[0], Flatten))
+    target = Target(y, loss, output[-1], Feed(0, targets.target_shape(y, loss, output), "float64"))
+    for start, window in x.windows():
+        x.check_finite(start, window)
+        target.read_checked(slice(start, start + len(window)))
+    return x, y
 
 
 def _batches(
-    examples: Examples, steps: int, keras: Blueprint, for_torch: bool
+    rows: tuple[Source, Source], steps: int, keras: Chain, for_torch: bool
 ) -> Iterator[tuple[Array, Array]]:
-    rows, size = examples.x.rows, min(BATCH, examples.x.rows)
+    features, wanted = rows
+    size, outputs = min(BATCH, features.rows), keras.outputs
     for step in range(steps):
-        chosen = np.arange(step * size, (step + 1) * size) % rows
-        x, y = examples.take(chosen).x.reshape(size, *examples.x.shape), examples.targets(chosen)
-        labels = isinstance(keras.loss, Categorical) and examples.y.width == 1
+        chosen = np.arange(step * size, (step + 1) * size) % features.rows
+        x = features.read(chosen).astype(float).reshape(size, *features.shape)
+        y = wanted.read(chosen).astype(float)
+        labels = isinstance(keras.loss, Categorical) and wanted.width == 1
         if labels and for_torch:
             y = y[:, 0].astype(np.int64)
         elif labels and not isinstance(keras.loss, SparseCategoricalCrossentropy):
-            y = (y == np.arange(keras.network.outputs)).astype(float)
-        elif for_torch and examples.y.flat:
+            y = (y == np.arange(outputs)).astype(float)
+        elif for_torch and wanted.flat:
             y = y[:, 0]
         yield x, y
 
 
 def _run_both(
-    keras: Blueprint, port: Any, parts: tuple[Any, Any, Any], examples: Examples, steps: int
+    keras: Chain, port: Port, parts: tuple[Any, Any, Any], rows: tuple[Source, Source], steps: int
 ) -> tuple[int | None, str | None, str]:
     """Return the step and the layer at which copies part, and a sentence that says so."""
-    network = keras.network
-    gaps, compared = Gaps(network, 0.0, _tolerance(keras, port)), _comparable(keras, port)
-    same_loss = not _decay_is_penalty(keras, port.blueprint)
-    names = [layer.name for layer in keras.layers if layer._values]
-    ours = backend_module("tensorflow", "convert").trace(
-        keras, _batches(examples, steps, keras, False)
-    )
-    theirs = backend_module("torch", "convert").trace(
-        parts, keras, _batches(examples, steps, keras, True)
-    )
+    model = assemble(keras, None, 0)
+    blueprint = blueprint_of(model.learner)
+    gaps, compared = Gaps(model, 0.0, _tolerance(keras, port)), _comparable(blueprint, port)
+    same_loss = not _decay_is_penalty(keras, port.chain)
+    names = [layer.name for layer in keras.layers if parameters_of(layer)]
+    ours = keras_converter().trace(blueprint, _batches(rows, steps, keras, False))
+    theirs = torch_converter().trace(parts, keras.layers, _batches(rows, steps, keras, True))
     try:
         for step, (b, a) in enumerate(zip(theirs, ours, strict=True), 1):
             for name, left, right in zip(names, a.outputs, b.outputs, strict=True):
@@ -189,45 +197,43 @@ def _run_both(
     return gaps.first_divergence, gaps.layer, f"From the same weights, t{gaps.verdict()[1:]}"
 
 
-def _decay_is_penalty(keras: Blueprint, torch: Blueprint) -> bool:
+def _decay_is_penalty(keras: Chain, torch: Chain) -> bool:
     """Whether torch's coupled decay is the gradient of Keras's L2 penalties."""
     assert keras.optimizer and torch.optimizer
     decay = torch.optimizer.weight_decay if torch.optimizer.coupled else None
-    trained = [p for p in keras.network.parameters if p.trainable]
-    matched = all(not p.l1 and not structure.differ(2 * p.l2, decay or -1) for p in trained)
-    return (
-        matched
-        and not keras.optimizer.weight_decay
-        and not any(p.l2 for p in torch.network.parameters)
+    ours, theirs = (
+        [regularizers.factors(w.regularizer) or (0, 0) for w in side.parameters if w.trainable]
+        for side in (keras, torch)
     )
+    matched = all(not l1 and not structure.differ(2 * l2, decay or -1) for l1, l2 in ours)
+    return matched and not keras.optimizer.weight_decay and not any(l2 for _, l2 in theirs)
 
 
-def _tolerance(keras: Blueprint, port: Any) -> float | None:
+def _tolerance(keras: Chain, port: Port) -> float | None:
     """Allow for float32's rounding where the float64 copies have inherited it."""
-    functions = {layer.function.name for layer in keras.layers if layer.function}
+    functions = {found.name for found in map(nonlinearity_of, keras.layers) if found}
     constants = functions & {"gelu", "leaky_relu", "softplus"}
     carried = keras.step or any(isinstance(layer, Normalization) for layer in keras.layers)
-    return 1e-6 if constants or (carried and port.blueprint.dtype == "float32") else None
+    return 1e-6 if constants or (carried and port.chain.dtype == "float32") else None
 
 
-def _comparable(keras: Blueprint, port: Any) -> Array:
+def _comparable(keras: Blueprint, port: Port) -> Array:
     """Mark the weights that a faithful port must match."""
-    network = keras.network
-    mask = np.ones(network.size)
-    inert = any(parameter.inert for parameter in network.parameters)
-    for p in network.parameters:
+    mask = np.ones(keras.parameters[-1].span.stop)
+    inert = any(parameter.inert for parameter in keras.parameters)
+    for p in keras.parameters:
         # Adam turns the rounding in an inert bias into steps, and the running mean follows it.
-        noisy = p.inert or (inert and p.name == "moving_mean")
-        if noisy or (p.name == "moving_variance" and _unbiased(port)):
+        noisy = p.inert or (inert and p.variable.name == "moving_mean")
+        if noisy or (p.variable.name == "moving_variance" and _unbiased(port)):
             mask[p.span] = 0
     return mask
 
 
-def _unbiased(port: Any) -> bool:
-    return any(getattr(layer, "convention", None) == "torch" for layer in port.blueprint.layers)
+def _unbiased(port: Port) -> bool:
+    return any(getattr(layer, "convention", None) == "torch" for layer in port.chain.layers)
 
 
-def _caveats(port: Any) -> Iterator[str]:
+def _caveats(port: Port) -> Iterator[str]:
     if _unbiased(port):
         yield (
             "torch's BatchNorm1d tracks the unbiased variance, n / (n - 1) of Keras's for batches "

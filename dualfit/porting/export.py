@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from dualfit.errors import SettingError, require, warn
-from dualfit.graph.blueprint import Blueprint
 from dualfit.graph.checks import one_of
+from dualfit.porting.blueprint import Blueprint, Converter, keras_converter, torch_converter
 from dualfit.saving.files import check_writable, replacing
-from dualfit.trainer import backend_module
 
 FORMATS = ("torch", "keras", "onnx")
 
@@ -32,7 +31,7 @@ def export(
         raise SettingError(f"A {format} export is a Python script, so name it {path.stem}.py.")
     if path.stem in ("torch", "keras", "numpy", "tensorflow"):
         raise SettingError(f"A script named {path.name} would import itself; pick another name.")
-    converter = backend_module("torch" if format == "torch" else "tensorflow", "convert")
+    converter: Converter = torch_converter() if format == "torch" else keras_converter()
     weights = weights_path(path, format)
     constants: dict[str, Any] = {"WEIGHTS": weights.name}
     if columns:

@@ -1,120 +1,61 @@
-"""A model's predictions as an ONNX graph."""
+"""A model's predictions as an ONNX graph. Layers become their formulas, and each op some nodes."""
 
 import json
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
-from dualfit.errors import warn
-from dualfit.graph.blueprint import Blueprint
-from dualfit.graph.checks import Array
-from dualfit.graph.network import Stage
-from dualfit.layers.base import (
-    SELU_ALPHA,
-    SELU_SCALE,
-    BatchNormalization,
-    Dense,
-    Function,
-    LayerNormalization,
-)
+from dualfit.graph import lowering
+from dualfit.graph.graphs import Graph
+from dualfit.graph.lowering import Feed
+from dualfit.graph.tensors import Tensor
+from dualfit.graph.trees import leaves
+from dualfit.porting.blueprint import Blueprint
+from dualfit.porting.onnx_ops import Nodes, element_type
 
 OPSET, IR_VERSION = 18, 8
-_DIRECT = {"relu": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid", "softmax": "Softmax"}
-_DIRECT["log_softmax"] = "LogSoftmax"
-
-
-class _Graph:
-    """Collects nodes. An argument is the name of a value, or else a constant."""
-
-    def __init__(self, dtype: str) -> None:
-        self.dtype = dtype
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-
-    def __call__(self, operator: str, *arguments: Any, **attributes: Any) -> str:
-        inputs = [value if isinstance(value, str) else self.constant(value) for value in arguments]
-        name = f"{operator.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
-        return name
-
-    def constant(self, value: Any, dtype: str | None = None) -> str:
-        name = f"constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype or self.dtype), name))
-        return name
-
-    def cast(self, x: str, dtype: str) -> str:
-        return self("Cast", x, to=_element(dtype))
 
 
 def to_onnx(blueprint: Blueprint, columns: Sequence[str] | None) -> onnx.ModelProto:
-    """Return a graph from "input" to "output", for any number of rows."""
-    network, weights, g = blueprint.network, blueprint.weights, _Graph(blueprint.dtype)
-    x = g("Flatten", "input")
-    for moments in network.scaling:
-        mean, divisor = (g.constant(values, "float64") for values in moments)
-        x = g.cast(g("Div", g("Sub", g.cast(x, "float64"), mean), divisor), g.dtype)
-    for stage in network.stages:
-        own = {name: weights[p.span].reshape(p.shape) for name, p in stage.parameters.items()}
-        x = _activation(g, stage.function, x) if stage.function else _layer(g, stage, own, x)
-    shape = g.constant([0, *network.shapes[-1]], "int64")
-    g.nodes.append(helper.make_node("Reshape", [x, shape], ["output"]))
-    ends = [
-        [helper.make_tensor_value_info(name, _element(g.dtype), ["rows", *sizes])]
-        for name, sizes in (("input", network.input_shape), ("output", network.shapes[-1]))
-    ]
-    graph = helper.make_graph(g.nodes, "dualfit", ends[0], ends[1], g.constants)
-    opsets = [helper.make_opsetid("", OPSET)]
+    """Return a graph for any number of rows: from "input" to "output", or by several's names."""
+    traced = blueprint.trace(False, lambda layer, training: not layer.only_reshapes)
+    inputs, outputs = leaves(traced.inputs), leaves(traced.outputs)
+    feeds = lowering.find_feeds(traced, inputs)
+    graph = lowering.rewritten(Graph(list(feeds), outputs), blueprint.dtype, lambda *_: False)
+
+    input_names = list(blueprint.inputs.names) if len(inputs) > 1 else ["input"]
+    output_names = list(blueprint.outputs.names) if len(outputs) > 1 else ["output"]
+    output_names = [f"{name}_output" if name in input_names else name for name in output_names]
+    nodes = Nodes(blueprint.dtype)
+    fed = [_feed(nodes, input_names[feed.input], feed) for feed in feeds.values()]
+    results = graph.run(fed, nodes.apply)(graph.outputs)
+    for result, name in zip(results, output_names, strict=True):
+        nodes.nodes.append(helper.make_node("Identity", [result], [name]))
+
+    ends = [list(map(_end, *pair)) for pair in ((input_names, inputs), (output_names, outputs))]
     model = helper.make_model(
-        graph, producer_name="dualfit", opset_imports=opsets, ir_version=IR_VERSION
+        helper.make_graph(nodes.nodes, "dualfit", ends[0], ends[1], nodes.constants),
+        producer_name="dualfit",
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
     )
     if columns:
         helper.set_model_props(model, {"columns": json.dumps(list(columns))})
     return model
 
 
-def _element(dtype: str) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+def _feed(nodes: Nodes, x: str, feed: Feed) -> str:
+    """Do to an input what the core does: standardise it in float64, then cast it."""
+    x = nodes("Reshape", x, np.array([-1, *feed.shape]))
+    for moments in feed.scaling:
+        mean, divisor = (nodes.constant(each.reshape(feed.shape), "float64") for each in moments)
+        x = nodes("Div", nodes("Sub", nodes.cast(x, "float64"), mean), divisor)
+    return nodes.cast(x, feed.dtype)
 
 
-def _layer(g: _Graph, stage: Stage, own: dict[str, Array], x: str) -> str:
-    layer = stage.layer
-    if isinstance(layer, Dense):
-        return g("Gemm", x, *own.values())
-    if stage.moments:
-        return g("Div", g("Sub", x, stage.moments[0]), stage.moments[1])
-    if isinstance(layer, BatchNormalization):
-        x = g(
-            "Div", g("Sub", x, own["moving_mean"]), np.sqrt(own["moving_variance"] + layer.epsilon)
-        )
-    elif isinstance(layer, LayerNormalization):
-        axis = g.constant([1], "int64")
-        x = g("Sub", x, g("ReduceMean", x, axis))
-        x = g("Div", x, g("Sqrt", g("Add", g("ReduceMean", g("Mul", x, x), axis), layer.epsilon)))
-    x = g("Mul", x, own["gamma"]) if "gamma" in own else x
-    return g("Add", x, own["beta"]) if "beta" in own else x
-
-
-def _activation(g: _Graph, f: Function, x: str) -> str:
-    """Spell most activations out, as runtimes lack float64 forms of their own operators."""
-    if f.name in _DIRECT:
-        return g(_DIRECT[f.name], x)
-    if f.name == "silu":
-        return g("Mul", x, g("Sigmoid", x))
-    if f.name == "softplus":
-        return g("Add", g("Relu", x), g("Log", g("Add", g("Exp", g("Neg", g("Abs", x))), 1)))
-    if f.name == "gelu":
-        if g.dtype == "float64":
-            warn("ONNX runtimes have erf only in float32, so gelu will differ by about 1e-7.")
-        erf = g.cast(g("Erf", g.cast(g("Mul", x, math.sqrt(0.5)), "float32")), g.dtype)
-        return g("Mul", g("Mul", x, g("Add", erf, 1)), 0.5)
-    if f.name in ("elu", "selu"):
-        alpha, scale = (f.slope, 1) if f.name == "elu" else (SELU_ALPHA, SELU_SCALE)
-        below = g("Mul", g("Sub", g("Exp", g("Min", x, 0)), 1), alpha)
-        return g("Mul", g("Add", g("Relu", x), below), scale)
-    above = x if f.ceiling is None else g("Min", x, f.ceiling)
-    below = g("Mul", g("Sub", x, f.threshold), f.slope)
-    return g("Where", g("Greater", x, f.threshold), above, below)
+def _end(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(
+        name, element_type(tensor.dtype), ["rows", *tensor.shape[1:]]
+    )

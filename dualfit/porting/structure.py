@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit.graph.blueprint import Blueprint, holding
+from dualfit import regularizers
 from dualfit.graph.checks import Array, Shape
-from dualfit.graph.code import inline
-from dualfit.layers.base import (
+from dualfit.layers import (
     Activation,
     BatchNormalization,
     Dense,
@@ -19,11 +18,14 @@ from dualfit.layers.base import (
     Flatten,
     Layer,
     LayerNormalization,
+    Normalization,
 )
-from dualfit.layers.normalization import Normalization
+from dualfit.layers.activations import nonlinearity_of
 from dualfit.losses import Crossentropy
+from dualfit.porting.blueprint import torch_converter
+from dualfit.porting.chain import Chain, changed, parameters_of
+from dualfit.porting.code import inline
 from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, REBUILD, Finding
-from dualfit.trainer import backend_module
 
 _SQUASHES = ("softmax", "sigmoid")
 
@@ -37,15 +39,16 @@ class Piece(NamedTuple):
 
     @property
     def function(self) -> str | None:
-        return self.layer.function and self.layer.function.name
+        found = nonlinearity_of(self.layer)
+        return found.name if found else None
 
     @property
     def signature(self) -> object:
         """What two pieces share if they are the same but for settings and weights."""
-        layer, f = self.layer, self.layer.function
+        layer, f = self.layer, nonlinearity_of(self.layer)
         if f:
             return f._replace(slope=float(np.float32(f.slope)))
-        return type(layer), tuple(value.shape for value in layer._values)
+        return type(layer), tuple(weight.shape for weight in parameters_of(layer))
 
     @property
     def code(self) -> str:
@@ -53,7 +56,7 @@ class Piece(NamedTuple):
         layer = self.layer
         if isinstance(layer, BatchNormalization):
             layer = layer.replace(convention="torch", trainable=True)
-        (call,) = backend_module("torch", "convert").module_calls(layer, self.shape)
+        (call,) = torch_converter().module_calls(layer, self.shape)
         return inline(call).replace("KerasSELU", "nn.SELU")
 
     @property
@@ -64,20 +67,20 @@ class Piece(NamedTuple):
         return f"{self.code.removeprefix('nn.')} ({self.layer.name!r})"
 
 
-def split(blueprint: Blueprint) -> list[Layer]:
+def split(chain: Chain) -> list[Layer]:
     """Return the layers, with each Dense's activation as a layer of its own."""
     result = []
-    for layer in blueprint.layers:
-        if isinstance(layer, Dense) and layer.function:
-            result.append(holding(layer.replace(activation=None), layer._values))
-            layer = Activation(layer.function.name, name=f"{layer.name} activation")
+    for layer in chain.layers:
+        if isinstance(layer, Dense) and (found := nonlinearity_of(layer)):
+            result.append(changed(layer, chain.optimizer, activation=None))
+            layer = Activation(found.name, name=f"{layer.name} activation")
         result.append(layer)
     return result
 
 
-def pieces(blueprint: Blueprint, links: list[Any] | None = None) -> list[Piece]:
+def pieces(chain: Chain, links: list[Any] | None = None) -> list[Piece]:
     """Return what a network with split layers does, leaving out what changes nothing."""
-    found = map(Piece, blueprint.layers, blueprint.network.shapes, links or itertools.repeat(None))
+    found = map(Piece, chain.layers, chain.shapes, links or itertools.repeat(None))
     kept = [
         piece
         for piece in found
@@ -90,7 +93,7 @@ def pieces(blueprint: Blueprint, links: list[Any] | None = None) -> list[Piece]:
     return kept
 
 
-def compare_networks(keras: Blueprint, torch: Blueprint, links: list[Any]) -> Iterator[Finding]:
+def compare_networks(keras: Chain, torch: Chain, links: list[Any]) -> Iterator[Finding]:
     """Find where two networks differ."""
     ours, theirs = pieces(keras), pieces(torch, links)
     # A cross-entropy squashes logits itself, so compare the networks up to their logits.
@@ -141,7 +144,7 @@ def compare_networks(keras: Blueprint, torch: Blueprint, links: list[Any]) -> It
 
 
 def _reminder(new: Piece) -> str:
-    return "  # then make the optimizer again" if new.layer._values else ""
+    return "  # then make the optimizer again" if parameters_of(new.layer) else ""
 
 
 def _family(piece: Piece) -> object:
@@ -203,13 +206,13 @@ def _compare_settings(ours: Piece, theirs: Piece) -> Iterator[Finding]:
     if needs_mode and not theirs.link.module.training:
         what = f"{where} trains in Keras's fit, but torch's {theirs} is in eval mode."
         yield Finding("eval_mode", what, "module.train()")
-    if k._values and k.trainable != t.trainable:
+    if parameters_of(k) and k.trainable != t.trainable:
         sides = ("torch", "Keras") if k.trainable else ("Keras", "torch")
         what = f"{where} is frozen in {sides[0]} but trains in {sides[1]}."
         fix = f"{theirs.path}.requires_grad_({k.trainable}); {KERAS_OPTIMIZER}"
         yield Finding("frozen_layer", what, fix)
-    for mine, other in zip(k.weight_specs(1), t.weight_specs(1), strict=True):
-        a, b = (spec.regularizer.factors if spec.regularizer else (0, 0) for spec in (mine, other))
+    for mine, other in zip(parameters_of(k), parameters_of(t), strict=True):
+        a, b = (regularizers.factors(weight.regularizer) or (0, 0) for weight in (mine, other))
         if k.trainable and any(map(differ, a, b)):
             what = (
                 f"{where} has {mine.name} penalties L1 {a[0]:g} and L2 {a[1]:g} in Keras; torch's "
@@ -221,11 +224,12 @@ def _compare_settings(ours: Piece, theirs: Piece) -> Iterator[Finding]:
 def _compare_weights(ours: Piece, theirs: Piece, untrained: bool) -> Iterator[Finding]:
     k, t, where = ours.layer, theirs.layer, f"Layer {ours.layer.name!r}"
     if isinstance(k, Normalization) and isinstance(t, Normalization):
-        a, b = np.concatenate(k.moments(ours.shape)), np.concatenate(t.moments(theirs.shape))
+        a, b = np.concatenate(k.scaling(ours.shape)), np.concatenate(t.scaling(theirs.shape))
         if not _close(a, b):
             what = f"{where} has other statistics in torch, by up to {np.abs(a - b).max():.2g}."
             yield Finding("different_weights", what, REBUILD)
-    pairs = list(zip(k._values, t._values, strict=True))
+    these, those = ([weight.array for weight in parameters_of(layer)] for layer in (k, t))
+    pairs = list(zip(these, those, strict=True))
     if all(_close(a, b) for a, b in pairs):
         return
     fix = "dualfit.copy_weights(keras_model, module)"
@@ -237,15 +241,13 @@ def _compare_weights(ours: Piece, theirs: Piece, untrained: bool) -> Iterator[Fi
         )
         yield Finding("transposed_weights", what, fix)
     elif untrained and isinstance(k, Dense) and _drawn_differently(pairs):
-        what = (
-            f"{where} starts with {_spread(k._values)} in Keras, but {_spread(t._values)} in torch."
-        )
+        what = f"{where} starts with {_spread(these)} in Keras, but {_spread(those)} in torch."
         yield Finding("start_distribution", what, fix)
     else:
         gaps = [np.abs(a - b).max() for a, b in pairs]
         worst = int(np.argmax(gaps))
         a, b = (values.flat[np.abs(np.subtract(*pairs[worst])).argmax()] for values in pairs[worst])
-        name = k.weight_specs(1)[worst].name
+        name = parameters_of(k)[worst].name
         what = (
             f"{where} has other weights: its {name} holds {a:.4g} in Keras where torch has {b:.4g}."
         )
@@ -261,7 +263,7 @@ def _drawn_differently(pairs: list[tuple[Array, Array]]) -> bool:
     return kernel.size >= 16 and abs(sizes[0] - sizes[1]) > 4 / math.sqrt(kernel.size)
 
 
-def _spread(values: tuple[Array, ...]) -> str:
+def _spread(values: list[Array]) -> str:
     kernel = f"a kernel of deviation {np.sqrt(np.mean(np.square(values[0]))):.3g}"
     return f"{kernel} and biases up to {np.abs(values[1]).max():.3g}" if values[1:] else kernel
 

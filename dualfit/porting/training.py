@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dualfit.graph.blueprint import Blueprint
 from dualfit.losses import Categorical, Loss
-from dualfit.optimizers.base import SGD, Adam, Optimizer
+from dualfit.optimizers import SGD, Adam, Optimizer
+from dualfit.porting.chain import Chain
 from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, Finding
 from dualfit.porting.structure import differ
 
@@ -41,7 +41,7 @@ def _reduction(loss: Loss, outputs: int) -> str:
     return "the sum over rows" if loss.reduction in ("sum", "sum_over_outputs") else "the mean"
 
 
-def compare_optimizers(keras: Blueprint, torch: Blueprint) -> Iterator[Finding]:
+def compare_optimizers(keras: Chain, torch: Chain) -> Iterator[Finding]:
     """Find where two optimizers differ."""
     k, t = keras.optimizer, torch.optimizer
     assert k and t
@@ -70,9 +70,7 @@ def compare_optimizers(keras: Blueprint, torch: Blueprint) -> Iterator[Finding]:
             if t.convention == "torch":
                 what += f" Keras adds it {places[0]} and torch {places[1]}, so no constant matches."
             yield Finding("optimizer_epsilon", what, KERAS_OPTIMIZER)
-    warm = [
-        side.slots is not None and bool(np.abs(side.slots).sum() > 1e-6) for side in (keras, torch)
-    ]
+    warm = [_is_warm(side) for side in (keras, torch)]
     if (
         k.slots
         and t.slots
@@ -84,6 +82,12 @@ def compare_optimizers(keras: Blueprint, torch: Blueprint) -> Iterator[Finding]:
         ]
         what = f"The optimizer {states[0]} in Keras but {states[1]} in torch."
         yield Finding("optimizer_state", what, KERAS_OPTIMIZER)
+
+
+def _is_warm(chain: Chain) -> bool:
+    assert chain.optimizer
+    slots = map(chain.optimizer.slots_of, chain.parameters)
+    return bool(sum(np.abs(own).sum() for own in slots if own is not None) > 1e-6)
 
 
 def _compare_rates(k: Optimizer, t: Optimizer) -> Iterator[Finding]:

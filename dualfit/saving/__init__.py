@@ -3,34 +3,71 @@
 Models are built on this package's files, so these functions reach them only when called.
 """
 
-from typing import TYPE_CHECKING, Any
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dualfit.graph.checks import flag, refuse, strict
-from dualfit.saving.files import PathLike
+from dualfit.saving import checkpoint
+from dualfit.saving.files import PathLike, check_path
 from dualfit.trainer import Backend
 
 if TYPE_CHECKING:
-    from dualfit.models.model import Sequential
+    from dualfit.models.model import Model
 
-__all__ = ["load_model", "save_model"]
+__all__ = ["load_model", "load_pickle", "register_keras_serializable", "save_model"]
+
+T = TypeVar("T")
 
 
 @strict
 def load_model(filepath: PathLike, *, compile: bool = True, backend: Backend | None = None) -> Any:
     """Keras's name for `load`. Without `compile`, the optimizer and the loss are left behind."""
-    from dualfit.models.loading import Sequential, load
+    from dualfit.models.loading import load
 
     keep, model = flag("compile", compile), load(filepath, backend)
-    if not keep and isinstance(model, Sequential):
-        model._set_training(None, None, [])
+    if not keep and hasattr(model, "learner"):
+        model.learner.compile(None, None)
     return model
 
 
 @strict
-def save_model(model: "Sequential", filepath: PathLike) -> None:
+def save_model(model: "Model", filepath: PathLike) -> None:
     """Keras's function for `model.save`."""
-    from dualfit.models.model import Sequential
-
-    if not isinstance(model, Sequential):
-        raise refuse("model", "a dualfit Sequential", model)
+    if not hasattr(model, "learner"):
+        raise refuse("model", "a dualfit model", model)
     model.save(filepath)
+
+
+@strict
+def register_keras_serializable(
+    package: str = "Custom", name: str | None = None
+) -> Callable[[T], T]:
+    """Keras's decorator for your own classes. It leaves them as they are: files do without them."""
+    return lambda code: code
+
+
+@strict
+def load_pickle(path: PathLike) -> Any:
+    """Open a file of `pickle.dump` or `joblib.dump`, even one from release 0.1.0.
+
+    Like any pickle, it can run code, so open only files that you trust.
+    """
+    from dualfit.saving import pickles
+
+    path = check_path("path", path)
+    return pickles.load(path, lambda *saved: _restore(repr(str(path)), *saved))
+
+
+def unpickle(content: bytes, backend: Backend, device: str) -> "Model":
+    """Return the model that a pickle carries. Pickles name this function, so it must never move."""
+    return _restore("The pickle", checkpoint.from_bytes("The pickle", content), backend, device)
+
+
+def _restore(name: str, saved: checkpoint.Checkpoint, backend: Backend, device: str) -> "Model":
+    from dualfit.models.loading import reported_as_damage, restore
+
+    with reported_as_damage(name):
+        model = restore(saved, backend)
+    model.learner.placement = dataclasses.replace(model.learner.placement, device=device)
+    return model

@@ -5,6 +5,8 @@ goes in it.
 """
 
 import json
+import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +18,9 @@ from dualfit.errors import FileError
 from dualfit.graph.checks import Array
 from dualfit.saving.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MAX_NESTING = 16  # of layers within layers
+EMBEDDED = "dualfit.safetensors"  # its name in a .keras file, which Keras passes over
 MAX_HEADER = 2**24  # bytes of metadata and tensor index
 
 # What files of other kinds begin with, and how to open them.
@@ -42,9 +46,15 @@ def check_name(path: Path) -> None:
         )
 
 
-def write(path: Path, checkpoint: Checkpoint) -> None:
-    """Write a model file atomically."""
-    check_name(path)
+def weight_names(names: Iterable[str]) -> list[str]:
+    """Return what a layer's weights are saved under: their names, or else their places."""
+    listed = list(names)
+    usable = len(set(listed)) == len(listed) and all(name.isidentifier() for name in listed)
+    return listed if usable else [str(place) for place in range(len(listed))]
+
+
+def to_bytes(checkpoint: Checkpoint) -> bytes:
+    """Return the content of a model file."""
     text = json.dumps({"format_version": FORMAT_VERSION, **checkpoint.metadata}, allow_nan=False)
     tensors = {name: np.array(value, order="C") for name, value in checkpoint.tensors.items()}
     content = safetensors.numpy.save(tensors, {"dualfit": text})
@@ -53,34 +63,77 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
             f"The model's description passes the limit of {MAX_HEADER:,} bytes. Give large arrays "
             "to set_weights rather than to Constant."
         )
+    return content
+
+
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    """Write a model file atomically."""
+    check_name(path)
+    content = to_bytes(checkpoint)
     with replacing(path) as draft:
         draft.write_bytes(content)
 
 
-def read(path: Path) -> Checkpoint:
-    """Read a model file, checking its container and its version."""
+def embed(keras_file: Path, content: bytes) -> None:
+    """Add a model file to a .keras file, so that dualfit can open that whole and without Keras."""
+    with zipfile.ZipFile(keras_file, "a") as archive:
+        archive.writestr(EMBEDDED, content)
+
+
+def read(path: Path) -> Checkpoint | None:
+    """Read a model file, or one within a .keras file. Return None for a file of Keras's own."""
     name = repr(str(path))
     try:
+        if path.suffix == ".keras":
+            return _read_embedded(name, path)
         with path.open("rb") as file:
-            start = file.read(9)
+            _check_start(name, start := file.read(9))
+            return from_bytes(name, start + file.read())
+    except FileError:
+        raise
     except OSError as error:
         raise FileError(f"Cannot open {name}: {error.strerror}. Check the path.") from error
+
+
+def _read_embedded(name: str, path: Path) -> Checkpoint | None:
+    if not zipfile.is_zipfile(path):
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            member = archive.NameToInfo.get(EMBEDDED)
+            # dualfit does not compress it, so it can be no larger than the file.
+            if member is None or member.compress_type != zipfile.ZIP_STORED:
+                return None
+            return from_bytes(name, archive.read(member))
+    except (zipfile.BadZipFile, EOFError, RuntimeError) as error:
+        raise FileError(
+            f"{name} is cut short or damaged ({error}); copy or save it again."
+        ) from None
+
+
+def _check_start(name: str, start: bytes) -> None:
     if start[:4] in _FOREIGN:
         raise FileError(f"{name} is not a dualfit model but {_FOREIGN[start[:4]]}.")
-    if start[8:] != b"{":
+    if start[8:9] != b"{":
         raise FileError(f"{name} is not a dualfit model, or is cut short; pass a file from save.")
     if _header_size(start) > MAX_HEADER:
         raise FileError(f"{name} claims more metadata than the limit of {MAX_HEADER:,} bytes.")
+
+
+def from_bytes(name: str, content: bytes) -> Checkpoint:
+    """Read the content of a model file, checking its container and its version."""
+    _check_start(name, content[:9])
     try:
-        with safetensors.safe_open(path, "np") as opened:
-            metadata = _metadata(name, (opened.metadata() or {}).get("dualfit"))
-            return Checkpoint(metadata, {key: opened.get_tensor(key) for key in opened.keys()})  # noqa: SIM118
+        header = json.loads(content[8 : 8 + _header_size(content)])
+        metadata = _metadata(name, header.get("__metadata__", {}).get("dualfit"))
+        return Checkpoint(metadata, safetensors.numpy.load(content))
     except FileError:
         raise
     except (
         safetensors.SafetensorError,
         ValueError,
         TypeError,
+        LookupError,
         AttributeError,
         RecursionError,
     ) as error:

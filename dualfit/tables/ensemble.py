@@ -10,10 +10,10 @@ from scipy.linalg import block_diag
 from dualfit.callbacks import EarlyStopping
 from dualfit.errors import DivergenceError
 from dualfit.graph.checks import Array
-from dualfit.layers.base import Dense, Dropout, Input
+from dualfit.layers import Dense, Dropout, Input
 from dualfit.losses import Loss
-from dualfit.models.model import Sequential
-from dualfit.optimizers.base import AdamW
+from dualfit.models import Sequential
+from dualfit.optimizers import AdamW
 from dualfit.optimizers.schedules import CosineDecay
 from dualfit.tables.rows import Folds
 from dualfit.training.many import fit_many

@@ -19,8 +19,8 @@ from dualfit.errors import DataError, DualfitError, SettingError
 from dualfit.graph import checks
 from dualfit.graph.checks import Array
 from dualfit.graph.randomness import draw_seed
-from dualfit.layers.base import Dense
-from dualfit.models.model import Sequential
+from dualfit.layers import Dense
+from dualfit.models import Sequential
 from dualfit.tables import columns, fitting, rows
 from dualfit.tables.linear import LeastSquares
 from dualfit.tables.model import as_frame, outputs
@@ -216,8 +216,10 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):  # type: ignore[misc]
         frame = self._table(X, first=False)
         targets = self._targets(y, len(frame), np.float64).reshape(len(frame), -1)
         weights = _weights(sample_weight, len(frame))
-        if targets.shape[1] != self.model_.network.outputs:
-            raise DataError(f"y must have {self.model_.network.outputs} columns, as it had before.")
+        if targets.shape[1] != self.model_.output_shape[-1]:
+            raise DataError(
+                f"y must have {self.model_.output_shape[-1]} columns, as it had before."
+            )
         if hasattr(self, "_exact"):
             self._adopt(LeastSquares(self.plan_.apply(frame), targets, weights, self._exact))
         else:

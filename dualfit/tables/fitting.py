@@ -8,10 +8,10 @@ from scipy.optimize import minimize
 
 from dualfit import losses
 from dualfit.graph.checks import Array
-from dualfit.layers.base import Dense, Input, Layer
-from dualfit.layers.normalization import Normalization
-from dualfit.models.model import Sequential
-from dualfit.optimizers.base import Adam
+from dualfit.graph.tensors import Tensor
+from dualfit.layers import Dense, Input, Layer, Normalization
+from dualfit.models import Sequential
+from dualfit.optimizers import Adam
 from dualfit.tables import columns, ensemble, rows
 from dualfit.tables.ensemble import Weights
 from dualfit.tables.linear import cross_entropy, logistic, ridge
@@ -88,7 +88,7 @@ class Job:
         scaling = [Normalization(mean=self.mean, variance=self.deviation**2)] if scale else []
         biases = weights[1 : 2 * len(self.hidden) : 2]
         hidden = [Dense(len(bias), "silu", kernel_initializer="zeros") for bias in biases]
-        layers: tuple[Input | Layer, ...] = (Input((len(self.inputs),)), *scaling, *hidden, *last)
+        layers: tuple[Tensor | Layer, ...] = (Input((len(self.inputs),)), *scaling, *hidden, *last)
         model = Sequential(layers, seed=self.seed, dtype="float64", **self.placement)
         model.set_weights(weights)
         model.compile(Adam(self.learning_rate or 0.001), loss)  # for partial_fit

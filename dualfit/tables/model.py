@@ -10,8 +10,8 @@ import pandas as pd
 from dualfit.data.arrays import WINDOW
 from dualfit.errors import DataError, warn
 from dualfit.graph.checks import Array
-from dualfit.models import records
-from dualfit.models.model import Sequential
+from dualfit.models import Model, describing
+from dualfit.models.blueprint import blueprint_of
 from dualfit.porting.export import export
 from dualfit.saving import checkpoint
 from dualfit.saving.files import PathLike, check_path
@@ -32,11 +32,11 @@ def as_frame(table: Any) -> pd.DataFrame:
     return frame.infer_objects()
 
 
-def outputs(plan: ColumnPlan, network: Sequential, frame: pd.DataFrame) -> Array:
+def outputs(plan: ColumnPlan, network: Model, frame: pd.DataFrame) -> Array:
     """Return a network's outputs for a table, preparing only a window of it at a time."""
     if not len(frame):
         raise DataError("The table is empty; it needs at least one row.")
-    size = max(1, 4 * WINDOW // network.network.inputs)
+    size = max(1, 4 * WINDOW // network.input_shape[-1])
     windows = (frame.iloc[start : start + size] for start in range(0, len(frame), size))
     return np.concatenate([network.predict(plan.apply(window), verbose=0) for window in windows])
 
@@ -49,7 +49,7 @@ class TableModel:
     `width` of them; they serve for tables without names.
     """
 
-    network: Sequential
+    network: Model
     plan: ColumnPlan
     targets: list[str]
     classes: list[Any] | None
@@ -62,7 +62,7 @@ class TableModel:
     def select(self, names: list[Any]) -> list[int]:
         """Return where each of the plan's columns is in a table, with or without its targets."""
         # A plain model that never saw names can only go by order.
-        nameless = not self.target_positions and not self.network.columns
+        nameless = not self.target_positions and not self.network.learner.input_columns(0)
         if names != list(range(len(names))) and not nameless:
             return self.plan.find(names)
         places = [self.positions[column.position] for column in self.plan.columns]
@@ -114,7 +114,7 @@ class TableModel:
 
     def save(self, filepath: PathLike) -> None:
         """Write one file, which `dualfit.load` opens."""
-        saved = records.record(self.network)
+        saved = describing.record(self.network.learner)
         rest = {name: value for name, value in vars(self).items() if name != "network"}
         saved.metadata["table"] = rest | {
             "plan": self.plan.to_json(),
@@ -125,7 +125,7 @@ class TableModel:
     def export(self, filepath: PathLike, format: str | None = None) -> None:
         """Write the network for use without dualfit. Its inputs are the prepared columns."""
         names = [item.name for item in self.plan.inputs()]
-        export(self.network.blueprint(), check_path("filepath", filepath), format, names)
+        export(blueprint_of(self.network.learner), check_path("filepath", filepath), format, names)
         if names != [column.name for column in self.plan.columns]:
             warn(
                 "The export takes prepared columns, not the table's own. It lists the formula of "
@@ -133,21 +133,24 @@ class TableModel:
             )
 
     @classmethod
-    def around(cls, network: Sequential) -> Self:
+    def around(cls, network: Model) -> Self:
         """Wrap a plain model, which takes numbers: by name, if it was fitted on a DataFrame."""
-        count, outputs = network.network.inputs, network.network.outputs
-        if len(network.network.input_shape) > 1:
-            raise DataError("This model takes rows that are not flat; predict with it from Python.")
-        names = network.columns or [f"column{n + 1}" for n in range(count)]
+        ends = [*network.inputs, *network.outputs]
+        if [tensor.ndim for tensor in ends] != [2, 2] or isinstance(network.output, dict):
+            raise DataError(
+                "This model does not take one flat row and give another; use it from Python."
+            )
+        count, outputs = (tensor.shape[-1] or 0 for tensor in ends)
+        names = network.learner.input_columns(0) or [f"column{n + 1}" for n in range(count)]
         plan = ColumnPlan(
             [Column(name, n, "number", math.nan) for n, name in enumerate(names)], count
         )
-        targets = network.target_columns or ()
+        targets = network.learner.columns.targets.get(0, ())
         targets = targets if len(targets) == outputs else tuple(map(str, range(outputs)))
         return cls(network, plan, list(targets), None, list(range(count)), [], count)
 
     @classmethod
-    def from_json(cls, data: dict[str, Any], network: Sequential) -> Self:
+    def from_json(cls, data: dict[str, Any], network: Model) -> Self:
         """Rebuild from a file's metadata, raising ValueError if its parts do not fit together."""
         model = cls(
             network,
@@ -163,7 +166,7 @@ class TableModel:
         places = [*model.positions, *model.target_positions]
         sound = (
             (len(model.plan.inputs()), len(named))
-            == (network.network.inputs, network.network.outputs)
+            == (network.input_shape[-1], network.output_shape[-1])
             and all(isinstance(name, str | int | float) for name in [*named, *model.targets])
             and (len(model.positions), len(model.target_positions))
             == (model.plan.width, len(model.targets))

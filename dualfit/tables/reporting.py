@@ -44,7 +44,7 @@ def _lines(study: Study) -> dict[str, tuple[dict[str, float], float]]:
     estimator, names = study.estimator, list(study.table.targets)
     if study.classes:
         scaling, last = estimator.model_.layers
-        mean, divisor = scaling.moments(estimator.model_.network.input_shape)
+        mean, divisor = scaling.scaling(estimator.model_.input_shape[1:])
         slopes = last.kernel / divisor[:, None]
         both = np.vstack([slopes, last.bias - mean @ slopes])
         *rest, intercepts = both[:, 1:] - both[:, :1]

@@ -1,180 +1,162 @@
-"""Noticing that a run has blown up, and saying why.
+"""Noticing that a run has blown up.
 
-Let B be the largest whole-data loss among the model's first weights, this fit's first weights and
-an all-zero output. A run has diverged when its whole-data loss is not finite or passes 1e6 B; with
-SGD, also when it ends above 100 B, or above 2 B with its last step losses rising. Whole-data
-losses cost a pass, so they are taken only when the step losses give cause.
+Losses are measured from a floor, the least that the loss could be, so that adding a constant to a
+loss changes no verdict. Let B be the largest such loss, over all the data, among the model's first
+weights, those that this training began from, and weights of zero. A run has diverged when its loss
+is not finite or passes 1e6 B; with SGD, also when it ends above 100 B, or above 2 B with its last
+step losses rising. A loss over all the data costs a pass, so it is taken only when the step losses
+give cause.
 
-B also counts the first weights nudged a little. With batch normalisation, each of these losses is
-the one that training sees, over an epoch's first steps.
+With SGD, fits that follow straight on from each other count as one training, so a slow blow-up is
+caught in a loop of `train_on_batch` too.
 """
 
-import functools
+import dataclasses
 import math
 
 import numpy as np
 
-from dualfit.data.arrays import WINDOW
 from dualfit.errors import DivergenceError
 from dualfit.graph.checks import Array
-from dualfit.graph.randomness import generator
-from dualfit.layers.base import BatchNormalization, Dense
-from dualfit.losses import Crossentropy, MeanSquaredError
-from dualfit.optimizers.base import SGD
-from dualfit.training.inference import score
-from dualfit.training.learner import Learner, State
+from dualfit.optimizers import SGD
+from dualfit.training import advice
+from dualfit.training.baseline import Baseline, Gauge
+from dualfit.training.health import Checkpoint, Health
+from dualfit.training.learner import Learner
 from dualfit.training.plan import Plan, stack
+from dualfit.training.state import State
+from dualfit.training.tasks import Task
 
 RECENT = 10  # how many step losses show a trend
+# Multiples of B.
+BLOWN_UP, ENDED_HIGH, STILL_RISING = 1e6, 100, 2
+WORTH_A_LOOK = 1e3
+
+
+@dataclasses.dataclass
+class Trend:
+    """How a training has gone so far."""
+
+    start: State
+    end: State | None = None
+    first: float = math.nan  # the first step's loss
+    lowest: float = math.inf  # of the step losses; 0 if that is known to be the floor
+    recent: list[float] = dataclasses.field(default_factory=list)
+    health: Health = dataclasses.field(default_factory=Health)
 
 
 class Watch:
     """Watches one fit."""
 
-    def __init__(self, model: Learner, plan: Plan) -> None:
-        self.model, self.plan, self.start = model, plan, model.state
-        self.first = math.nan  # the first step's loss
-        self._alarm = 0.0
-        self._recent = np.empty(0)
+    def __init__(self, learner: Learner, plan: Plan, start: State) -> None:
+        self.learner, self.plan, self.start = learner, plan, start
+        earlier, learner.trend = learner.trend, None
+        self.trend = earlier if earlier and earlier.end is start else Trend(start)
+        self._earlier_checkpoint = self.trend.health.checkpoint
+        self._gauge = Gauge(learner, plan)
+        self._baseline: Baseline | None = None
+        self._alarm = -math.inf
+        self._losses = np.empty((0, 0))
+        self._steps = 0
 
-    def alarming(self, losses: Array) -> Array:
-        """Return which lines of step losses give cause to `examine` the state after them."""
-        if math.isnan(self.first):
-            self.first = float(losses[0, 0])
-            self._alarm = 1e3 * self.first
-        worst = losses.max(1).astype(np.float64)
-        alarming: Array = ~(np.isfinite(worst) & (worst <= self._alarm))
-        return alarming
+    def look_ahead(self, task: Task, losses: Array, starts_epoch: bool) -> Array:
+        """Take a block's (epochs, steps) losses. Return which epochs give cause to `examine`."""
+        trend, self._losses = self.trend, losses
+        if math.isnan(trend.first):
+            trend.first = float(losses[0, 0])
+        trend.lowest = 0.0 if task.is_plain else float(np.fmin(trend.lowest, losses.min()))
+        trend.health.look_ahead(losses, trend.first, starts_epoch)
+        alarm = max(self._alarm, trend.first + WORTH_A_LOOK * (trend.first - trend.lowest))
+        return ~np.asarray((np.isfinite(losses) & (losses <= alarm)).all(1))
 
-    def note(self, losses: Array) -> None:
-        """Take note of steps that have been accepted."""
-        self._recent = np.concatenate([self._recent, losses[-RECENT:]])[-RECENT:]
+    def accept(self, task: Task, state: State, done: int, start: int, stop: int) -> None:
+        """Accept some of those epochs, of which the first began from a state."""
+        self.trend.health.accept(task, state, done, start, stop)
+        taken = self._losses[start:stop].ravel()
+        self.trend.recent = (self.trend.recent + taken[-RECENT:].tolist())[-RECENT:]
+        self._steps += len(taken)
 
-    def examine(self, state: State, losses: Array) -> None:
+    def baseline(self, task: Task) -> Baseline:
+        """Return the floor, and B."""
+        self._baseline = self._baseline or self._gauge.baseline(task, self.trend.start)
+        return self._baseline
+
+    def examine(self, task: Task, state: State, losses: Array) -> None:
         """Raise if a state, reached by steps with these losses, has blown up."""
-        loss = self._whole(state.values[:1]) if np.isfinite(state.values).all() else math.inf
-        self._alarm = max(self._alarm, 1e3 * self._baseline)
-        if not math.isfinite(loss) or loss > 1e6 * self._baseline:
-            beyond = np.flatnonzero(~(losses.astype(np.float64) <= 1e6 * self._baseline))
-            raise self._error(
-                state.step - (len(losses) - 1 - beyond[0] if len(beyond) else 0), loss
-            )
+        loss, baseline = self._loss(task, state), self.baseline(task)
+        self._alarm = baseline.times(WORTH_A_LOOK)
+        if self._passes(task, loss, BLOWN_UP):
+            beyond = np.flatnonzero(~(np.isfinite(losses) & (losses <= baseline.times(BLOWN_UP))))
+            back = len(losses) - 1 - int(beyond[0]) if len(beyond) else 0
+            raise self._error(task, state.step - back, loss)
 
-    def finish(self, state: State) -> None:
+    def finish(self, task: Task, state: State) -> None:
         """Raise if the fit, having ended in a state, was on its way to blowing up."""
-        recent, sgd = self._recent, isinstance(self.model.optimizer, SGD)
-        rising = len(recent) > 2 and bool((recent[1:] > recent[:-1]).all())
+        trend, sgd = self.trend, isinstance(self.learner.optimizer, SGD)
+        recent, height = trend.recent, trend.first - trend.lowest
+        rising = len(recent) > 2 and all(map(float.__lt__, recent, recent[1:]))
+        high = bool(recent) and sum(recent) / len(recent) > trend.first + height
         # No step loss shows the last update, which in a short fit may be all there is to see.
-        short = 0 < len(recent) < RECENT and _moved_far(self.start.values[0], state.values[0])
-        if not (short or (sgd and len(recent) and (rising or recent.mean() > 2 * self.first))):
-            return
-        loss = self._whole(state.values[:1])
-        limit = (2 if rising else 100) if sgd else 1e6
-        # The first step's loss is a part of B, which often settles it without finding B.
-        harmless = loss <= self.first * max(1, limit / self.plan.steps) < math.inf
-        if not harmless and not loss <= limit * self._baseline:
-            raise self._error(state.step, loss)
+        if self._steps and ((sgd and (rising or high)) or self._was_short_and_far(state)):
+            loss = self._loss(task, state)
+            limit = (STILL_RISING if rising else ENDED_HIGH) if sgd else BLOWN_UP
+            # The first step's loss is a part of B, which often settles it without finding B.
+            harmless = trend.first + height * max(0, limit / self.plan.steps - 1)
+            if not -math.inf < loss <= harmless < math.inf and self._passes(task, loss, limit):
+                raise self._error(task, state.step, loss)
+        if sgd:
+            trend.end, self.learner.trend = state, trend
 
-    def _whole(self, weights: Array) -> float:
-        """Return the largest whole-data loss among some lines of weights."""
-        recipe, plan = self.model.recipe(), self.plan
-        trainer = self.model.trainer(recipe)
-        if not any(isinstance(s.layer, BatchNormalization) and s.trainable for s in recipe.stages):
-            return float(score(trainer, recipe, weights, plan.part, plan.batch)["loss"].max())
-        # Running statistics lag, and meanwhile predictions are wild however well training goes.
-        # So this is the loss that training sees, over some steps at a rate of 0.
-        steps = plan.take(recipe, self.start, 1, range(min(plan.steps, 32)))
-        steps.rates[:, (0, 2)] = 0
-        data, block = stack([plan], [steps], np.array([len(steps.rows)]), False, 0)
-        states = np.zeros((len(weights), 1 + len(recipe.slots), 1, weights.shape[1]), weights.dtype)
-        states[:, 0, 0] = weights
-        with trainer.lock, np.errstate(all="ignore"):
-            return float(
-                np.max([trainer.run(s, data, block).losses.mean(dtype=float) for s in states])
-            )
+    def _was_short_and_far(self, end: State) -> bool:
+        """Whether, in a few steps, any weight has moved by a tenth of a typical one's size."""
+        if self._steps >= RECENT:
+            return False
+        start = self.start.values[0]
+        return bool(np.abs(end.values[0] - start).max() > 0.1 * np.abs(start).mean())
 
-    @functools.cached_property
-    def _baseline(self) -> float:
-        network, start = self.model.network, self.start.values[0]
-        drawn = [network.draw(place, self.model.seed) for place in range(len(network.layers))]
-        first = network.flatten([value for values in drawn for value in values])
-        # Weights of zero on tiny targets have next to no loss, which any step would dwarf.
-        small = generator(0, "baseline").normal(0, 0.01, len(start)).astype(start.dtype)
-        small *= network.spread("trainable")
-        return self._whole(np.stack([first, start, np.zeros_like(start), first + small])) or 1.0
+    def _loss(self, task: Task, state: State) -> float:
+        if not np.isfinite(state.values).all():
+            return math.inf
+        return float(self._gauge.losses(task, state.values[:1])[0])
 
-    @property
-    def _rate(self) -> float:
-        assert self.model.optimizer
-        rate = self.model.optimizer.learning_rate
-        steps = np.linspace(self.start.step, self.model.state.step + self.plan.steps, 1000)
-        return float(np.max(rate(steps)) if callable(rate) else rate)
+    def _passes(self, task: Task, loss: float, limit: float) -> bool:
+        if not math.isfinite(loss):
+            return True
+        if not loss > self.baseline(task).times(limit):
+            return False
+        # On new data, a model may start far above B through no fault of this fit.
+        return self.trend.start is self.start or loss > self._loss(task, self.start)
 
-    def _error(self, step: int, loss: float) -> DivergenceError:
+    def _error(self, task: Task, step: int, loss: float) -> DivergenceError:
         grew = f"grew to {loss:.3g}" if math.isfinite(loss) else "is no longer a finite number"
+        at_start = self._loss(task, self.start)
+        cause = advice.for_divergence(self.learner, task, self.plan, step, at_start)
         return DivergenceError(
-            f"Training diverged at step {step}: the loss {grew}. {self._advice()} "
-            "The model keeps its last good weights."
+            f"Training diverged at step {step}: the loss {grew}. {cause} The model keeps its last "
+            "good weights."
         )
 
-    def _advice(self) -> str:
-        recipe, part, optimizer = self.model.recipe(), self.plan.part, self.model.optimizer
-        assert optimizer
-        count = min(len(part), max(1, WINDOW // recipe.network.inputs))
-        spread_out = np.linspace(0, len(part) - 1, count).astype(np.intp)
-        x = part.examples.take(part.locate(spread_out)).x.astype(np.float64)
-        targets = max(abs(part.examples.low), abs(part.examples.high))
-        if not math.isfinite(self._baseline):
-            return (
-                f"The data is too large for {recipe.dtype}: even the first loss overflows. "
-                "Rescale x and y."
-            )
-        advice = []
-        size = np.sqrt(np.square(x).mean(0).max())
-        if size > 3:
-            advice.append(
-                f"The likely cause is unscaled input, with values around {size:.3g}: put a "
-                "Normalization layer first (norm = Normalization(); norm.adapt(x))."
-            )
-        limit = self._stable_rate(x)
-        if limit is None and targets > 10 and not isinstance(recipe.loss, Crossentropy):
-            advice.append(f"The targets reach {targets:.3g}: scale them to about 1.")
-        if not advice:
-            advice.append(
-                f"The likely cause is that the learning rate, {self._rate:g}, is too large."
-            )
-        if limit is not None and limit < self._rate:
-            slow = " but slow" if size > 3 else ""
-            advice.append(f"On this data, rates under {_round_down(limit)} are stable{slow}.")
-        elif isinstance(optimizer, SGD) or self._rate > 0.001:
-            advice.append("Compiling with Adam(0.001) is stable at any scale.")
-        return " ".join(advice)
+    def last_healthy(self, task: Task) -> tuple[State, Task, int]:
+        """Return the state to go back to, its task, and how many of this fit's epochs led to it."""
+        found = self.trend.health.checkpoint
+        if found is None:
+            return self.start, task, 0
+        if found is not self._earlier_checkpoint:
+            return self._reach(found), found.task, found.done + found.further
+        # No epoch of this fit began well, so the harm may have been done in earlier ones.
+        if self._loss(task, found.state) < self._loss(task, self.start) and not found.further:
+            return found.state, found.task, 0
+        return self.start, task, 0
 
-    def _stable_rate(self, x: Array) -> float | None:
-        """Return the rate below which SGD is stable, for one linear layer under squared error."""
-        recipe, part, optimizer = self.model.recipe(), self.plan.part, self.model.optimizer
-        layer, loss = recipe.stages[0].layer, recipe.loss
-        if len(recipe.stages) > 1 or part.weights is not None:
-            return None
-        plain = isinstance(loss, MeanSquaredError) and loss.reduction == "sum_over_batch_size"
-        if not (plain and isinstance(layer, Dense) and isinstance(optimizer, SGD)):
-            return None
-        x = np.column_stack([x, np.ones(len(x))]) if layer.use_bias else x
-        mu = optimizer.momentum
-        if self.plan.steps == 1:
-            curvature = np.linalg.norm(x, 2) ** 2 / len(x)
-            margin = (1 + mu) / (1 + 2 * mu) if optimizer.nesterov else 1 + mu
-        else:  # no batch curves more than its longest row, and momentum compounds the noise
-            curvature, margin = np.square(x).sum(1).max(), 1 - mu
-        return float(margin * layer.units / curvature) if margin and curvature else None
-
-
-def _moved_far(start: Array, end: Array) -> bool:
-    """Whether any weight has moved by a tenth of a typical one's size."""
-    return bool(np.abs(end - start).max() > 0.1 * np.abs(start).mean())
-
-
-def _round_down(value: float) -> str:
-    exponent = math.floor(math.log10(value))
-    digits = math.floor(value / 10.0**exponent * 100) / 100
-    return f"{digits:g}e{exponent}" if abs(exponent) > 2 else f"{digits * 10**exponent:.3g}"
+    def _reach(self, checkpoint: Checkpoint) -> State:
+        state, task, _, epochs = checkpoint
+        if not epochs:
+            return state
+        assert self.learner.optimizer
+        steps = self.plan.take(task, self.learner.optimizer, state, epochs, range(self.plan.steps))
+        count = len(steps.rows)
+        data, block = stack([self.plan], [steps], np.array([count]), False, self._steps)
+        trainer = self.learner.placement.trainer(task.recipe)
+        with trainer.lock:
+            values = trainer.run(state.values[:, None], data, block).states[0, :, 0]
+        return State(values, state.step + count, state.epoch + epochs)

@@ -37,7 +37,11 @@ class FitOptions:
                 "of the last epoch, so add the two."
             )
         if validation_data is not None:
-            if not isinstance(validation_data, list | tuple) or len(validation_data) not in (2, 3):
+            if not isinstance(validation_data, list | tuple) or len(validation_data) not in (
+                1,
+                2,
+                3,
+            ):
                 wanted = "(x, y) or (x, y, sample_weight), as arrays and not tf.data"
                 raise checks.refuse("validation_data", wanted, validation_data)
             if validation_split:

@@ -1,5 +1,6 @@
-"""Planning blocks: which rows, rates and dropout each step gets, and how long a block is."""
+"""Planning blocks: which rows, rates and noise each step gets, and how long a block is."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,11 +8,14 @@ import numpy as np
 
 from dualfit.data.examples import Part, batched
 from dualfit.graph.checks import Array
-from dualfit.graph.randomness import dropout_offsets, generator
+from dualfit.graph.randomness import generator, noise_offsets
 from dualfit.graph.recipe import Recipe
+from dualfit.graph.shapes import known
+from dualfit.optimizers import Optimizer
 from dualfit.trainer import Block, Data
-from dualfit.training.learner import State
 from dualfit.training.shuffling import Shuffle
+from dualfit.training.state import State
+from dualfit.training.tasks import Task
 
 BLOCK_SECONDS = 0.2  # short enough for progress and Ctrl-C to feel prompt
 BLOCK_VALUES = 2**22  # the most numbers in a block's rows, and again in its marked states
@@ -21,7 +25,7 @@ class Steps(NamedTuple):
     """One member's share of a Block."""
 
     rows: Array
-    shares: Array
+    row_weights: Array
     sizes: Array
     rates: Array
     offsets: Array
@@ -36,11 +40,17 @@ class Plan:
         self.steps = -(-len(part) // self.batch)  # in an epoch
         # Within a single batch, order changes only the rounding.
         self._shuffle = Shuffle(seed, len(part)) if shuffle and self.steps > 1 else None
-        self._dropout_keys: list[int] = []
+        self._noise_keys: dict[tuple[int, int], int] = {}
 
-    def take(self, recipe: Recipe, state: State, epochs: int, batches: range) -> Steps:
+    @property
+    def last_batch(self) -> int:
+        """How many rows an epoch's last step has."""
+        return len(self.part) - (self.steps - 1) * self.batch
+
+    def take(
+        self, task: Task, optimizer: Optimizer, state: State, epochs: int, batches: range
+    ) -> Steps:
         """Plan some batches of each of the next epochs."""
-        assert recipe.loss and recipe.optimizer
         numbers = range(state.epoch, state.epoch + epochs)
         start, stop = batches.start * self.batch, min(batches.stop * self.batch, len(self.part))
         if self._shuffle:
@@ -48,22 +58,22 @@ class Plan:
         else:
             positions = np.arange(start, stop)[None].repeat(epochs, 0)
         rows, sizes = batched(self.part.locate(positions), self.batch)
-        shares = self.part.shares(rows, sizes, recipe.loss, recipe.network.outputs)
-        rates = recipe.optimizer.rates(np.arange(state.step, state.step + len(rows)))
-        return Steps(rows, shares, sizes, rates, self._offsets(recipe, numbers, batches))
+        row_weights = self.part.row_weights(rows, sizes, task.reductions)
+        rates = optimizer.rates(np.arange(state.step, state.step + len(rows)))
+        return Steps(rows, row_weights, sizes, rates, self._offsets(task.recipe, numbers, batches))
 
     def _offsets(self, recipe: Recipe, epochs: range, batches: range) -> Array:
-        if len(self._dropout_keys) != len(recipe.dropouts):
-            seeds = [self.seed if layer.seed is None else layer.seed for layer in recipe.dropouts]
-            streams = (generator(seed, "dropout", number) for number, seed in enumerate(seeds))
-            self._dropout_keys = [int(stream.integers(2**63)) for stream in streams]
-        offsets = np.empty((len(epochs) * len(batches), len(recipe.dropouts)), np.int32)
-        for number, key in enumerate(self._dropout_keys):
+        offsets = np.empty((len(epochs) * len(batches), len(recipe.noises)), np.int32)
+        for number, noise in enumerate(recipe.noises):
+            origin = (self.seed if noise.seed is None else noise.seed, number)
+            if origin not in self._noise_keys:
+                stream = generator(origin[0], "dropout", number)
+                self._noise_keys[origin] = int(stream.integers(2**63))
             at = (
                 np.arange(epochs.start, epochs.stop)[:, None],
                 np.arange(batches.start, batches.stop),
             )
-            offsets[:, number] = dropout_offsets(key, *at).ravel()
+            offsets[:, number] = noise_offsets(self._noise_keys[origin], *at).ravel()
         return offsets
 
 
@@ -79,42 +89,47 @@ def stack(
         taken = [plan.part.examples.take(steps.rows.ravel()) for plan, steps in pairs]
         data = taken[0]
         if len(taken) > 1:
-            x, y = (np.concatenate([getattr(own, side) for own in taken]) for side in "xy")
-            data = Data(x, y)
-        rows = np.arange(len(data.x)).reshape(len(members), *members[0].rows.shape)
+            x, y = (
+                zip(*(own.x for own in taken), strict=True),
+                zip(*(own.y for own in taken), strict=True),
+            )
+            data = Data(tuple(map(np.concatenate, x)), tuple(map(np.concatenate, y)))
+        rows = np.arange(len(data)).reshape(len(members), *members[0].rows.shape)
         members = [steps._replace(rows=own) for steps, own in zip(members, rows, strict=True)]
 
-    def joined(field: str, dtype: str) -> Array:
+    def joined(field: str, dtype: str, axis: int = 1) -> Array:
         first = getattr(members[0], field)
-        result = np.empty((len(first), len(members), *first.shape[1:]), dtype)
+        result = np.empty((*first.shape[:axis], len(members), *first.shape[axis:]), dtype)
         for member, steps in enumerate(members):
-            result[:, member] = getattr(steps, field)
+            (result[:, member] if axis == 1 else result[:, :, member])[...] = getattr(steps, field)
         return result
 
     with np.errstate(over="ignore"):  # an absurd rate is reported as the divergence it causes
-        shares, sizes, rates = (joined(f, examples.dtype) for f in ("shares", "sizes", "rates"))
-    rows, offsets = joined("rows", "int32"), joined("offsets", "int32")
-    return data, Block(rows, shares, sizes, rates, offsets, marks, keep_outputs, planned)
+        rates = joined("rates", examples.dtype)
+    rows, sizes, offsets = (joined(field, "int32") for field in ("rows", "sizes", "offsets"))
+    row_weights = joined("row_weights", examples.dtype, 2)
+    last = plans[0].last_batch
+    return data, Block(rows, row_weights, sizes, rates, offsets, marks, keep_outputs, last, planned)
 
 
 def block_steps(recipe: Recipe, members: int, batch: int, gpu: bool, windowed: bool) -> int:
     """Estimate how many steps make a block: from shapes alone, so that runs repeat exactly."""
-    network = recipe.network
-    calls = 6e-6 * (1 + len(recipe.stages)) * (1 + members / 8)
-    arithmetic = members * network.size * (6 * batch + 100) / (5e12 if gpu else 1e11)
-    values = members * batch * (3 + network.outputs + network.inputs * windowed)
+    calls = 6e-6 * len(recipe.widths) * (1 + members / 8)
+    work = 6 * batch * recipe.products + 100 * recipe.size + 10 * batch * sum(recipe.widths)
+    arithmetic = members * work / (5e12 if gpu else 1e11)
+    kept = [*recipe.outputs, *(recipe.graph.inputs["x"] if windowed else ())]
+    values = members * batch * (3 + sum(math.prod(known(tensor.dims)) for tensor in kept))
     room = BLOCK_VALUES * (8 if gpu else 1) // values
     return max(1, min(room, max(4, int(BLOCK_SECONDS / (calls + arithmetic)))))
 
 
 def block_marks(recipe: Recipe, members: int) -> int:
     """Return how many marked states a block has room for."""
-    return max(1, BLOCK_VALUES // ((1 + len(recipe.slots)) * members * recipe.network.size))
+    return max(1, BLOCK_VALUES // ((1 + len(recipe.slots)) * members * recipe.size))
 
 
 def stack_size(recipe: Recipe, batch: int, gpu: bool) -> int:
     """Return how many models to train together: on a CPU, no more than suits its cache."""
-    widths = sum(stage.outputs for stage in recipe.stages)
-    values = (3 + len(recipe.slots)) * recipe.network.size + 2 * batch * widths
+    values = (3 + len(recipe.slots)) * recipe.size + 2 * batch * sum(recipe.widths)
     size = min(256, (2**26 if gpu else 2**20) // values)
     return size if size >= 4 else 1  # a stack of two or three costs more in copies than it saves

@@ -31,7 +31,8 @@ def test_every_feature_agrees_at_every_step(name, on, request):
 
 
 @pytest.mark.parametrize(
-    "name", ["selu", "dropout", "batch_norm", "one_hot_logits", "bounded_relu"]
+    "name",
+    ["selu", "dropout", "batch_norm", "one_hot_logits", "bounded_relu", "everything", "subclassed"],
 )
 def test_a_long_fit_starts_as_a_short_one_does(name, on):
     """TensorFlow compiles the long one with XLA."""
@@ -131,7 +132,7 @@ def transposed_kernel(run, state, data, block):
 
 def dropped_last_batch(run, state, data, block):
     whole = block.sizes[..., None] == block.rows.shape[-1]
-    return run(state, data, dataclasses.replace(block, shares=block.shares * whole))
+    return run(state, data, dataclasses.replace(block, row_weights=block.row_weights * whole))
 
 
 @pytest.mark.parametrize(

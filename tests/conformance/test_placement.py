@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 import dualfit_torch
 from cases import CASES
 from dualfit import fit_many
+from dualfit.training.inference import NoiseSource
 
 TRANSFERS = ("_to_copy", "to", "copy_")
 
@@ -48,7 +49,8 @@ def test_a_block_stays_on_the_device_until_its_end(name):
         def run(self, state, data, block):
             with Watch() as watch:
                 result = super().run(state, data, block)
-                self.forward(state[0], data)
+                noise = NoiseSource(self.recipe, 0, 0)
+                self.forward(state[0], noise.added_to(data))
             blocks.append([step for step, _ in itertools.groupby(watch.seen)])
             return result
 

@@ -1,4 +1,4 @@
-"""Short float64 runs of random models."""
+"""Short float64 runs of random graphs."""
 
 from unittest import mock
 
@@ -8,16 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dualfit
-from dualfit import Sequential, layers, losses, optimizers
-from dualfit.layers.base import ACTIVATIONS
+from dualfit import Model, layers, losses, ops, optimizers
+from dualfit.activations import BY_NAME
 from dualfit.parity.comparison import side_by_side
-from helpers import identical
+from graphs import gate
+from helpers import identical, state_of
 
 LAYERS = st.one_of(
     st.builds(
         layers.Dense,
         st.integers(3, 9),
-        st.sampled_from(ACTIVATIONS),
+        st.sampled_from(sorted(BY_NAME)),
         st.booleans(),
         kernel_regularizer=st.sampled_from([None, "l1", "l2"]),
     ),
@@ -25,6 +26,11 @@ LAYERS = st.one_of(
     st.builds(layers.BatchNormalization, center=st.booleans(), trainable=st.booleans()),
     st.builds(layers.LayerNormalization),
     st.builds(layers.LeakyReLU),
+    st.builds(gate, st.just(dualfit)),
+    st.builds(layers.Lambda, st.sampled_from([ops.sin, lambda x: x - ops.mean(x, 0) / 2])),
+)
+MERGES = st.sampled_from(
+    [layers.add, layers.multiply, layers.average, layers.concatenate, lambda xs: xs[0] - xs[1] / 3]
 )
 SHARED = {
     "weight_decay": st.sampled_from([None, 0.1]),
@@ -53,18 +59,31 @@ LOSSES = st.sampled_from(
 
 
 @st.composite
+def graphs(draw, last):
+    """Each step applies a new layer, a layer that was used before, or a merge."""
+    inputs = [dualfit.Input((3,)), dualfit.Input((2,), dtype="int32")]
+    tensors, used = [inputs[0], layers.Flatten()(layers.Embedding(3, 2)(inputs[1]))], []
+    for step in draw(st.lists(st.sampled_from(["new", "new", "shared", "merge"]), max_size=6)):
+        x = draw(st.sampled_from(tensors[::-1]))
+        fitting = [layer for layer in used if layer.input.shape == x.shape]
+        if step == "merge":
+            other = draw(st.sampled_from([each for each in tensors if each.shape == x.shape]))
+            tensors.append(draw(MERGES)([x, other]))
+            continue
+        used.append(draw(st.sampled_from(fitting) if step == "shared" and fitting else LAYERS))
+        tensors.append(used[-1](x))
+    output = layers.Dense(3, last)(layers.concatenate(tensors[-2:]))
+    return Model(inputs, output, seed=draw(st.integers(0, 99)), dtype="float64")
+
+
+@st.composite
 def runs(draw):
     loss, last = draw(LOSSES)
-    body = draw(st.lists(LAYERS, max_size=4))
-    model = Sequential(
-        [dualfit.Input((3,)), *body, layers.Dense(3, last)],
-        seed=draw(st.integers(0, 99)),
-        dtype="float64",
-    )
+    model = draw(graphs(last))
     model.compile(draw(OPTIMIZERS), loss)
-    random = np.random.default_rng(model.seed)
-    x = random.normal(size=(draw(st.integers(5, 60)), 3))
-    y = random.integers(0, 3, len(x))
+    random, rows = np.random.default_rng(model.seed), draw(st.integers(5, 60))
+    x = [random.normal(size=(rows, 3)), random.integers(0, 3, (rows, 2))]
+    y = random.integers(0, 3, rows)
     arguments = {
         "batch_size": draw(st.integers(1, 24)),
         "epochs": 3,
@@ -96,13 +115,13 @@ def test_cutting_blocks_elsewhere_changes_no_bit(backend, device):
     @given(runs(), st.integers(1, 40), st.integers(1, 3))
     def check(run, steps, marks):
         model, x, y, arguments = run
-        arguments["validation_data"] = (x[:4], y[:4])
+        arguments["validation_data"] = ([own[:4] for own in x], y[:4])
         whole, cut = model.to(backend, device), model.to(backend, device)
         expected = whole.fit(x, y, **arguments).history
         limits = {"block_steps": lambda *_: steps, "block_marks": lambda *_: marks}
         with mock.patch.multiple("dualfit.training.plan", **limits):
             assert cut.fit(x, y, **arguments).history == expected
-        assert identical(cut.state.values, whole.state.values)
+        assert identical(state_of(cut), state_of(whole))
 
     check()
 

@@ -39,6 +39,7 @@ def test_fit_evaluate_and_predict_match(name, on, stock):
         x, y, BATCH, sample_weight=case.fit.get("sample_weight"), return_dict=True
     )
     assert scores == pytest.approx(theirs["scores"], rel=tolerance)
+    assert list(scores.values()) == pytest.approx(np.ravel(theirs["listed"]), rel=tolerance)
 
 
 def test_callbacks_steer_and_stop_at_the_same_epochs(on, stock):

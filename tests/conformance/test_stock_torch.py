@@ -29,9 +29,9 @@ def test_every_feature_matches_a_stock_loop(name, on):
         each, batches = loss, (torch.tensor(weights[rows]) for rows, _ in steps)
 
         def loss(outputs, targets):
-            own, logits = next(batches), getattr(outputs, "logits", outputs)
+            own = next(batches)
             rows = torch.stack(
-                [each(o[None], t[None]) for o, t in zip(logits, targets, strict=True)]
+                [each(o[None], t[None]) for o, t in zip(outputs, targets, strict=True)]
             )
             return (rows * own).sum() / (own.sum() if name == "weighted_mean" else len(own))
 

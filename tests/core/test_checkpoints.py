@@ -59,7 +59,8 @@ def test_a_version_1_file_opens_whole(on):
     expected = json.loads(VERSION_1.with_suffix(".json").read_text())
     model = dualfit.load(VERSION_1, on["backend"]).to(device=on["device"])
     x, y = np.array(expected["x"]), np.array(expected["y"])
-    assert (model.seed, model.state.step, model.columns) == (3, 15, ("a", "b", "c"))
+    assert (model.seed, model.optimizer.iterations) == (3, 15)
+    assert model.learner.input_columns(0) == ("a", "b", "c")
     assert gap([model.predict(x)], [expected["predictions"]]) < 1e-12
     assert model.fit(x, y, 8, 3).history["loss"] == approx(expected["next_losses"], rel=1e-10)
 
@@ -122,12 +123,12 @@ def last_layer(metadata):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m, t: m.update(format_version=2), "newer dualfit.*Upgrade"),
+        (lambda m, t: m.update(format_version=3), "newer dualfit.*Upgrade"),
         (lambda m, t: m.pop("format_version"), "no format version"),
         (lambda m, t: m.pop("step"), "lacks the entry 'step'"),
         (lambda m, t: m.update(step=-1), "step must be"),
         (lambda m, t: m.update(columns=["a"]), "column names"),
-        (lambda m, t: t.pop("layers.6.bias"), "lacks the tensor layers.6.bias"),
+        (lambda m, t: t.pop("layers.6.bias"), "slots do not fit the weights"),
         (lambda m, t: t.pop("layers.0.mean"), "nothing uses"),
         (lambda m, t: t.update(extra=np.ones(1)), "nothing uses the tensor extra"),
         (lambda m, t: t.update({"layers.6.bias": np.array([np.nan])}), "finite"),
@@ -264,7 +265,7 @@ PICKLED = json.loads(VERSION_1.with_name("version1-pickles.json").read_text())
 
 @pytest.mark.needs("torch")
 def test_a_pickle_from_the_first_release_opens_whole():
-    model = pickle.loads(VERSION_1.with_suffix(".pickle").read_bytes())
+    model = dualfit.saving.load_pickle(VERSION_1.with_suffix(".pickle"))
     x, y = np.array(PICKLED["x"]), np.array(PICKLED["y"])
     assert model.history.history == PICKLED["history"]
     assert gap([model.predict(x)], [PICKLED["predictions"]]) < 1e-12
@@ -273,11 +274,10 @@ def test_a_pickle_from_the_first_release_opens_whole():
 
 @pytest.mark.needs("torch", "pandas", "sklearn")
 def test_so_does_an_estimator_that_joblib_dumped():
-    import joblib
     import pandas as pd
 
     expected = PICKLED["table"]
-    estimator = joblib.load(VERSION_1.with_name("version1-estimator.joblib"))
+    estimator = dualfit.saving.load_pickle(VERSION_1.with_name("version1-estimator.joblib"))
     table = pd.DataFrame(expected["rows"])
     assert estimator.predict(table) == approx(expected["predictions"], rel=1e-10)
     estimator.partial_fit(table, expected["targets"])

@@ -27,7 +27,7 @@ from dualfit import (
     fit_many,
 )
 from dualfit.training import shuffling
-from helpers import PATHS, flat, gap, identical, regression, run_code, small_model
+from helpers import PATHS, flat, gap, identical, regression, run_code, small_model, state_of
 
 
 @pytest.mark.parametrize("rows", [10, 1000, 1025, 5003])
@@ -155,7 +155,7 @@ def test_a_hook_or_a_monitor_that_would_do_nothing_is_refused():
         model = small_model()
         with pytest.raises(SettingError, match=message):
             model.fit(*regression(), callbacks=[callback])
-        assert model.state.step == 0
+        assert model.optimizer.iterations == 0
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ def test_a_run_that_blows_up_raises_and_the_advice_works(optimizer, hidden, batc
         model.fit(x * 1.2, y, batch, 30, callbacks=hooks, validation_split=0.1 * watched)
     assert np.isfinite(seen).all()
     assert model.evaluate(x, y) < 20
-    assert model.state.epoch == len(model.history.epoch)
+    assert model.learner.epoch == len(model.history.epoch)
     limit = str(caught.value).partition("rates under ")[2].split()
     model.compile(SGD(float(limit[0]), optimizer.momentum) if limit else Adam(0.001), "mse")
     losses = model.fit(x * 1.2, y, batch, 100).history["loss"]
@@ -259,7 +259,7 @@ def test_a_memory_map_far_larger_than_the_memory_allowed(backend):
         used = next(int(l.split()[1]) for l in open("/proc/self/status") if l.startswith("VmData"))
         resource.setrlimit(resource.RLIMIT_DATA, (used * 1024 + 2**29,) * 2)
         model.fit(x, y, 256, validation_split=0.1)
-        print(model.state.step, round(float(np.median(model.predict(x))), 1))
+        print(model.optimizer.iterations, round(float(np.median(model.predict(x))), 1))
     """)
     assert output.split() == [str(320 + 1844), "1.0"]
 
@@ -335,9 +335,9 @@ def assert_same_in_workers(backend):
     here, there = assorted(on), assorted(on)
     expected, found = fit_assorted(here), fit_assorted(there, n_jobs=2)
     for a, b, first, second in zip(here, there, expected, found, strict=True):
-        assert gap(b.state.values, a.state.values) < 1e-10
-        assert (b.state.step, b.optimizer.learning_rate) == (
-            a.state.step,
+        assert gap(state_of(b), state_of(a)) < 1e-10
+        assert (b.optimizer.iterations, b.optimizer.learning_rate) == (
+            a.optimizer.iterations,
             a.optimizer.learning_rate,
         )
         assert gap([*second.history.values()], [*first.history.values()]) < 1e-10

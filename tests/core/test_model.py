@@ -1,5 +1,6 @@
 """Building a model, and getting things in and out of it."""
 
+import copy
 import json
 
 import numpy as np
@@ -62,7 +63,7 @@ def test_a_drawn_seed_is_kept_and_can_be_made_repeatable(monkeypatch):
 
 @pytest.mark.needs("tensorflow")
 @pytest.mark.parametrize(
-    "kind", [k for k in initializers.Initializer.members() if "seed" in k._fields]
+    "kind", [k for k in initializers.Initializer.members() if "seed" in k.setting_fields]
 )
 def test_initializers_draw_as_keras_does(kind):
     import keras
@@ -99,7 +100,7 @@ def test_a_gpu_that_is_absent_is_an_error_and_auto_takes_one_that_is_there(backe
     found = trainer_class(backend).devices()
     with pytest.raises(BackendError, match="finds only cpu"):
         Sequential(backend=backend, device=f"gpu:{len(found) - 1}")
-    assert Sequential(backend=backend).device == found[:2][-1]
+    assert Sequential([Input((400,)), Dense(400)], backend=backend).device == found[:2][-1]
 
 
 def test_a_second_fit_carries_on_even_elsewhere(on):
@@ -136,10 +137,10 @@ def test_weights_that_go_in_or_come_out_are_copies(on):
     assert (model.predict(x) == 7).all()
 
 
-def test_a_layer_in_a_second_model_is_a_copy_but_a_nested_model_learns(on):
+def test_a_copied_layer_is_left_alone_but_a_nested_model_learns(on):
     x, y = regression()
     first = small_model(**on)
-    second = Sequential([Input((3,)), *first.layers], **on)
+    second = Sequential([Input((3,)), *copy.deepcopy(first.layers)], **on)
     assert identical(first, second)
     before, encoder = first.get_weights(), Sequential([Dense(2, "tanh")], **on)
     outer = Sequential([encoder, Dense(1)], **on)
@@ -289,11 +290,10 @@ def test_to_categorical():
     [
         ("from dualfit.layers import Conv2D", r"to_keras\(\) or model.to_torch\(\)"),
         ("dualfit.layers.LSTM", "recurrence"),
-        ("class Mine(dualfit.layers.Layer): pass", "user-defined"),
-        ("dualfit.Sequential().compile('sgd', lambda a, b: a - b)", "user-defined"),
+        ("class Mine(dualfit.Adam): pass", "Your own code can be a layer"),
+        ("class Mine(dualfit.Model): train_step = None", "add_loss"),
+        ("dualfit.ops.while_loop", "Python loop"),
         ("dualfit.Sequential(dtype='mixed_float16')", "mixed precision"),
-        ("dualfit.Dense(1)(dualfit.Input((2,)))", "no functional API"),
-        ("dualfit.Model", "Use Sequential"),
         ("from dualfit.datasets import mnist", "downloads nothing"),
         ("dualfit.utils.get_file", "downloads nothing"),
         ("dualfit.data.Dataset", "Pass them to fit"),

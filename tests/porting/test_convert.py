@@ -12,20 +12,15 @@ from torch.nn import functional as F
 
 import dualfit
 import stock_torch
-from cases import CASES
+from cases import CASES, CHAINS, GRAPHS, trained
 from dualfit import DualfitWarning, SettingError, from_keras, from_torch
-from helpers import gap, identical, regression, small_model
+from dualfit.graph.trees import leaves
+from helpers import gap, identical, regression, small_model, state_of
 
 pytestmark = pytest.mark.needs("torch")
 needs_keras = pytest.mark.needs("tensorflow")
-UNWEIGHTED = [name for name, case in CASES.items() if not case.fit and name != "weighted_mean"]
-
-
-def trained(name, dtype="float64"):
-    case = CASES[name]
-    model, (x, y) = case.model(dtype=dtype, seed=0, device="cpu"), case.data()
-    model.fit(x, y, **case.arguments)
-    return model, x.astype(dtype), y
+NOISY_OR_SPARSE = ("subclassed", "sampling", "embedding")  # in Keras these take other steps
+UNWEIGHTED = [name for name, case in CHAINS.items() if not case.fit and name != "weighted_mean"]
 
 
 def assert_carry_on_alike(ours, theirs, x, y):
@@ -70,13 +65,49 @@ def test_to_keras_and_back(name, dtype, tolerance):
 
 
 @needs_keras
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_graph_goes_to_keras_with_its_layers_and_weights(name):
+    model, x, _ = trained(name)
+    theirs = model.to_keras()
+    assert gap([values.numpy() for values in leaves(theirs(x))], [model.predict(x)]) < 1e-12
+    assert identical(theirs.get_weights(), model)
+    model.save_weights("model.weights.h5")
+    fresh = CASES[name].model(dtype="float64", seed=1)
+    fresh.load_weights("model.weights.h5")
+    assert identical(fresh, model)
+
+
+@needs_keras
+@pytest.mark.parametrize("name", ["everything", "subclassed"])
+def test_weights_come_from_the_file_of_the_same_code_in_keras(name):
+    import keras
+
+    theirs, ours = CASES[name].model(keras), CASES[name].model()
+    theirs.save_weights("model.weights.h5")
+    ours.load_weights("model.weights.h5")
+    assert identical(ours, theirs.get_weights())
+
+
+@pytest.mark.parametrize("view", [lambda p: p, torch.squeeze, lambda p: p.view(-1), torch.clone])
+def test_the_loss_is_right_for_any_view_of_the_outputs(view):
+    model, x, y = trained("binary")
+    module = model.to_torch()
+    found = model.to_torch_loss(module)(view(module(torch.tensor(x))), torch.tensor(y))
+    assert found.item() == pytest.approx(model.evaluate(x, y)[0], rel=1e-12)
+
+
+@needs_keras
 @pytest.mark.parametrize(
-    "name", ["binary", "binary_logits", "sparse", "mae", "penalties", "warmup", "frozen"]
+    "name",
+    [
+        *("binary", "binary_logits", "sparse", "mae", "penalties", "warmup", "frozen"),
+        *(name for name in GRAPHS if name not in NOISY_OR_SPARSE),
+    ],
 )
 def test_a_converted_model_goes_on_under_keras_fit(name):
     model, x, y = trained(name, "float32")
     ours, theirs = (
-        m.fit(x, y, 8, 2, verbose=0, shuffle=False).history for m in (model.to(), model.to_keras())
+        m.fit(x, y, 9, 2, verbose=0, shuffle=False).history for m in (model.to(), model.to_keras())
     )
     assert ours.keys() == theirs.keys()
     assert gap([*ours.values()], [theirs[key] for key in ours]) < 1e-5
@@ -351,8 +382,8 @@ def test_keras_names_get_real_keras_files():
     assert random.getstate() == state
     for other in (keras.saving.load_model("model.keras"), loaded, fresh):
         assert gap([other.predict(x, verbose=0)], [model.predict(x)]) < 1e-6
-    assert identical(loaded.state.values, model.state.values)
-    assert loaded.state.step == model.state.step
+    assert identical(state_of(loaded), state_of(model))
+    assert loaded.optimizer.iterations == model.optimizer.iterations
 
     keras.Sequential([keras.Input((3,)), keras.layers.Lambda(lambda x: x)]).save("code.keras")
     with pytest.raises(dualfit.FileError, match="Lambda"):

@@ -1,13 +1,15 @@
 """Exports run where dualfit cannot be imported."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from cases import CASES
+from cases import CASES, GRAPHS, take, trained
 from dualfit import Dense, DualfitWarning, Sequential, SettingError
+from dualfit.graph.trees import leaves
 from helpers import command, gap, python, regression, run_code, small_model
 
 pytestmark = pytest.mark.needs("torch")
@@ -31,32 +33,36 @@ SOME = [
     "binary",
     "sparse",
     "summed",
+    "own_functions",
+    "operators",
+    "shared_models",
+    "two_heads",
+    "everything",
 ]
 RUN = """
-import importlib, sys
+import importlib, pathlib, pickle, sys
 import numpy as np
 sys.modules["dualfit"] = sys.modules["dualfit_torch"] = sys.modules["dualfit_tensorflow"] = None
+def each(function, tree):
+    if isinstance(tree, dict):
+        return {{key: function(values) for key, values in tree.items()}}
+    return list(map(function, tree)) if isinstance(tree, list | tuple) else function(tree)
 for name in {names}:
-    script, (x, y) = importlib.import_module(name + "_model"), np.load(name + ".npz").values()
-    model = script.load()
+    script, path = importlib.import_module(name + "_model"), pathlib.Path(name)
+    model, (x, y) = script.load(), pickle.loads(path.read_bytes())
     if hasattr(script, "train"):
         import torch
-        x, y = torch.tensor(x), torch.tensor(y)
-        before = model(x).detach()
-        script.train(model, script.load_optimizer(model), x, y, 2, 8, shuffle=False)
-        np.savez(name, before, model(x).detach())
+        x = each(torch.tensor, [x[key] for key in sorted(x)] if isinstance(x, dict) else x)
+        inputs = x if isinstance(x, list) else [x]
+        predict = lambda: each(lambda values: values.detach().numpy(), model(*inputs))
+        before = predict()
+        script.train(model, script.load_optimizer(model), x, each(torch.tensor, y), 2, 8, False)
     else:
-        before = model(x)
+        predict = lambda: each(np.asarray, model(x))
+        before = predict()
         model.fit(x, y, 8, 2, verbose=0, shuffle=False)
-        np.savez(name, before, model(x))
+    path.write_bytes(pickle.dumps((before, predict())))
 """
-
-
-def trained(name, dtype):
-    case = CASES[name]
-    model, (x, y) = case.model(dtype=dtype, seed=0), case.data()
-    model.fit(x, y, **case.arguments)
-    return model, x.astype(dtype), y
 
 
 @pytest.mark.needs("ruff")
@@ -73,13 +79,13 @@ def test_a_script_loads_predicts_and_goes_on_training(form, dtype, tolerance):
     for name in names:
         model, x, y = trained(name, dtype)
         model.export(f"{name}_model.py", form)
-        np.savez(name, x, y)
+        Path(name).write_bytes(pickle.dumps((x, y)))
         before = model.predict(x)
         model.fit(x, y, 8, 2, shuffle=False)
         expected[name] = (before, model.predict(x))
     run_code(RUN.format(names=names), paths=[Path.cwd()])
     for name in names:
-        before, after = np.load(f"{name}.npz").values()
+        before, after = pickle.loads(Path(name).read_bytes())
         assert gap([before], expected[name][:1]) < tolerance / 100, name
         assert gap([after], expected[name][1:]) < tolerance, name
     python("-m", "ruff", "check", "--isolated", "--select", "E,F,I,B", ".")
@@ -110,7 +116,7 @@ def test_names_stay_text_in_generated_code():
 @pytest.mark.needs("onnx", "onnxruntime")
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 1e-12)])
 @pytest.mark.parametrize(
-    "name", [*list(CASES)[: list(CASES).index("nested") + 1], "binary", "sparse"]
+    "name", [*list(CASES)[: list(CASES).index("nested") + 1], "binary", "sparse", *GRAPHS]
 )
 def test_onnx_passes_the_checker_and_agrees_at_any_batch_size(name, dtype, tolerance):
     import onnx
@@ -125,9 +131,12 @@ def test_onnx_passes_the_checker_and_agrees_at_any_batch_size(name, dtype, toler
         model.export("model.onnx")
     onnx.checker.check_model("model.onnx", full_check=True)
     session, expected = onnxruntime.InferenceSession("model.onnx"), model.predict(x)
-    for rows in (2, 7, len(x)):
-        (found,) = session.run(None, {"input": x[:rows]})
-        assert np.abs(found - expected[:rows]).max() < tolerance * np.abs(expected).max()
+    names = list(x) if isinstance(x, dict) else [given.name for given in session.get_inputs()]
+    for rows in (slice(2), slice(7), slice(None)):
+        arrays = [x[name][rows] for name in names] if isinstance(x, dict) else leaves(take(x, rows))
+        found = session.run(None, dict(zip(names, arrays, strict=True)))
+        for values, wanted in zip(found, leaves(expected), strict=True):
+            assert np.abs(values - wanted[rows]).max() < tolerance * np.abs(wanted).max()
 
 
 def test_the_command_writes_a_script_that_runs():

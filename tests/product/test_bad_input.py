@@ -9,7 +9,7 @@ import pytest
 import dualfit
 from dualfit import DataError, Dense, DualfitError, Input, Sequential, SettingError, callbacks
 from dualfit.graph.description import Description
-from helpers import identical, regression, small_model
+from helpers import identical, regression, small_model, state_of
 
 X, Y = regression(20)
 # None of these is right for any argument.
@@ -46,11 +46,20 @@ def test_each_setting_of_each_description(kind):
         "initial_learning_rate": 0.1,
         "decay_steps": 5,
         "decay_rate": 0.5,
+        "input_dim": 3,
+        "output_dim": 2,
+        "function": abs,
+        "axes": 1,
+        "scale": 0.5,
+        "target_shape": (2,),
+        "dims": (2, 1),
     }
     if kind.__name__ == "Optimizer":
         kind = dualfit.SGD
     parameters = inspect.signature(kind).parameters.values()
-    arguments = {p.name: needed[p.name] for p in parameters if p.default is p.empty}
+    arguments = {
+        p.name: needed[p.name] for p in parameters if p.default is p.empty or p.name == "shape"
+    }
     kind(**arguments)
     missed = [
         (p.name, value)
@@ -126,10 +135,10 @@ def assert_all_refused(table):
 @pytest.mark.needs("torch", "matplotlib")
 def test_each_argument_of_each_function_and_the_model_is_left_alone():
     model, table = calls()
-    before = model.state
+    before = state_of(model)
     assert_all_refused(table)
-    assert identical(model.state.values, before.values)
-    assert model.state.step == 0
+    assert identical(state_of(model), before)
+    assert model.optimizer.iterations == 0
 
 
 @pytest.mark.needs("torch", "tensorflow")
@@ -196,10 +205,9 @@ def test_bad_data_is_named(x, y, message):
         (lambda: Sequential([Input((2**15,)), Dense(2**15)]), "limit of 268,435,456"),
         (lambda: Sequential([Dense(1) for _ in range(1001)]), "1,000 layers"),
         (lambda: Dense(2**21), "at most 1,048,576"),
-        (lambda: Sequential([Input((2, 2)), Dense(1)]), "Flatten"),
         (lambda: Sequential([Dense(1), Input((2,))]), "first"),
         (lambda: Sequential([Dense(1, name="a"), Dense(1, name="a")]), "named 'a'"),
-        (lambda: Sequential([Dense(2)] * 2), "twice"),
+        (lambda: Sequential([Input((3,)), *[Dense(2)] * 2]), "3 inputs, but would get 2"),
         (lambda: Sequential([Input((4,)), small_model().layers[0]]), "3 inputs, but would get 4"),
         (lambda: Sequential([Dense(1)]).fit(X, Y), "compile"),
         (lambda: Sequential([Dense(1)]).line(), "no weights yet"),

@@ -120,7 +120,8 @@ def test_a_full_disk_and_then_a_kill_leave_the_old_file(name):
     code = f"""if True:
         import resource, signal, dualfit, helpers
         from pathlib import Path
-        plots = dualfit.errors.require("dualfit.display.plots", "plot") if {name == "plot.png"} else None
+        if {name == "plot.png"}:
+            from dualfit.display import plots
         model = helpers.small_model(dualfit.Dense(900), backend="numpy", dtype="float32")
         model.fit(*helpers.regression())
         {WRITERS[name][0]}

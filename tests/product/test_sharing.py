@@ -234,4 +234,4 @@ def test_fitting_many_models_keeps_none_of_their_data(backend):
     assert gone() is None
     for width in range(1, 40):
         small_model(Dense(width), backend="numpy").predict(np.ones((1, 3)))
-    assert dualfit.trainer.get_trainer.cache_info().currsize == 16
+    assert dualfit.trainer.get_trainer.cache_info().currsize == 32

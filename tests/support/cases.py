@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import dualfit
-from dualfit.graph.randomness import dropout_pool
+import graphs
+from dualfit.graph.randomness import noise_pool
+from dualfit.graph.trees import map_leaves
+from dualfit.training.fitting import prepared
 from dualfit.training.options import FitOptions
-from dualfit.training.plan import Plan
-from dualfit.training.preparation import Preparation
 
 ROWS, BATCH, EPOCHS = 45, 8, 4  # so the last batch is short
 RATE, BETAS = 2.0**-7, {"beta_1": 0.875, "beta_2": 1 - 2.0**-10}
@@ -39,6 +40,9 @@ class Case:
     targets: str = "numbers"
     shape: tuple = (4,)
     fit: dict = field(default_factory=dict)
+    network: Callable | None = None  # makes a model that is no Sequential, in place of `layers`
+    arrange: Callable = lambda x, y: (x, y)  # makes its inputs and targets
+    loss_weights: object = None
     # Keras rounds the constants in gelu and in the leaky_relu function to float32.
     keras_rounds: bool = False
 
@@ -47,43 +51,50 @@ class Case:
         x = random.normal(size=(ROWS, *self.shape))
         x[0] = 0  # with zero biases, this row lands on every activation's kink
         signal = x.reshape(ROWS, -1)[:, :3] + random.normal(0, 0.5, (ROWS, 3))
-        return x, {
+        y = {
             "numbers": signal[:, :2] * 2,
             "binary": (signal[:, :1] > 0.3) * 1.0,
             "tags": (signal[:, :2] > 0) * 1.0,
             "labels": signal.argmax(1),
             "one_hot": np.eye(3)[signal.argmax(1)],
         }[self.targets]
+        return self.arrange(x, y)
 
     def model(self, k=dualfit, **settings):
+        model = (self.network or self.sequential)(k, **settings)
+        metrics = self.metrics(k) or None
+        model.compile(self.optimizer(k), self.loss(k), self.loss_weights, metrics)
+        return model
+
+    def sequential(self, k, **settings):
         layers = self.layers(k)
         for layer in layers:
             if isinstance(layer, k.layers.Normalization) and not layer.get_config()["mean"]:
                 layer.adapt(self.data()[0] * 2 + 1)
-        model = k.Sequential([k.Input(self.shape), *layers], **settings)
-        model.compile(self.optimizer(k), self.loss(k), metrics=self.metrics(k))
-        return model
+        return k.Sequential([k.Input(self.shape), *layers], **settings)
 
     @property
     def arguments(self):
         return {"batch_size": BATCH, "epochs": EPOCHS, "verbose": 0, **self.fit}
 
 
+def take(arrays, rows):
+    return map_leaves(lambda values: None if values is None else values[rows], arrays)
+
+
 def steps_of(model, x, y, **arguments):
-    """Yield each step that `fit` would take: its rows, and a mask for each dropout layer."""
-    options, recipe = FitOptions(**arguments), model.recipe()
-    plan = Plan(
-        Preparation(x, y, options).parts(model)[0], model.seed, options.batch_size, options.shuffle
-    )
-    steps = plan.take(recipe, model.state, options.epochs, range(plan.steps))
-    stages = [stage for stage in recipe.stages if stage.layer in recipe.dropouts]
-    pools = [dropout_pool(s.layer.rate, plan.batch * s.inputs, model.dtype) for s in stages]
+    """Yield each step that `fit` would take: its rows, and each of its noises."""
+    options = FitOptions(**arguments)
+    with prepared([model.learner], x, y, options, [[]]) as (run,):
+        steps = run.next_steps(options.epochs, range(run.plan.steps))
+    noises = run.task.recipe.noises
+    sizes = [run.plan.batch * np.prod(noise.shape) for noise in noises]
+    pools = [
+        noise_pool(*noise[:2], size, model.dtype) for noise, size in zip(noises, sizes, strict=True)
+    ]
     for rows, size, offsets in zip(steps.rows, steps.sizes, steps.offsets, strict=True):
-        masks = zip(pools, offsets, stages, strict=True)
-        yield (
-            rows[:size],
-            [pool[at : at + size * s.inputs].reshape(size, -1) for pool, at, s in masks],
-        )
+        each = zip(pools, offsets, noises, strict=True)
+        yield rows[:size], [np.resize(pool[at:], (size, *noise.shape)) for pool, at, noise in each]
 
 
 def optimizer(name, *args, **kwargs):
@@ -148,7 +159,7 @@ SPARSE, ONE_HOT, BINARY = (
     "BinaryCrossentropy",
 )
 
-CASES = {
+CHAINS = {
     "linear": Case(lambda k: [k.layers.Dense(2)]),
     "no_bias": Case(
         lambda k: [k.layers.Dense(4, "tanh", use_bias=False), k.layers.Dense(2, use_bias=False)]
@@ -236,6 +247,48 @@ CASES = {
     "sparse_logits": classifier("labels", None, SPARSE, from_logits=True),
     "class_weight": classifier("labels", "softmax", SPARSE, fit={"class_weight": {0: 0.5, 2: 3.0}}),
 }
+# The cases that `from_keras` and `from_torch` do not read back.
+GRAPHS = {
+    "rows_of_any_rank": Case(graphs.sequence_layers, shape=(3, 2)),
+    "batch_norm_of_channels": Case(graphs.channel_layers, shape=(3, 2)),
+    "own_functions": Case(graphs.own_functions, loss=graphs.pinball, metrics=graphs.own_metrics),
+    "loss_of_the_batch": Case(loss=graphs.spread_loss),
+    "embedding": Case(
+        lambda k: [k.layers.Embedding(9, 3), k.layers.Flatten(), *hidden(tanh)(k)],
+        arrange=lambda x, y: (np.abs(x * 3) // 1 % 9, y),
+    ),
+    "merges": Case(network=graphs.merges),
+    "operators": Case(network=graphs.operators),
+    "shared_models": Case(network=graphs.siamese, arrange=lambda x, y: ([x, x[::-1] * 2], y)),
+    "subclassed": Case(network=graphs.subclassed),
+    "sampling": Case(network=graphs.sampling),
+    "two_heads": Case(
+        network=graphs.two_heads,
+        loss=lambda k: ["mse", "sparse_categorical_crossentropy"],
+        loss_weights=[0.25, 2.0],
+        metrics=lambda k: [["mae"], ["accuracy"]],
+        arrange=lambda x, y: (x, [y, y.argmax(1)]),
+    ),
+    "everything": Case(
+        network=graphs.everything,
+        optimizer=lambda k: k.optimizers.SGD(2.0**-5, 0.5),
+        loss=lambda k: {"price": graphs.pinball(k), "sold": "binary_crossentropy"},
+        loss_weights={"price": 0.5, "sold": 1.5},
+        metrics=lambda k: {"price": ["mae"], "sold": ["accuracy"]},
+        arrange=lambda x, y: (
+            {"size": x, "shop": (np.abs(x[:, :2]) * 3).astype("int32") % 7},
+            {"price": y, "sold": (y[:, :1] > 0) * 1.0},
+        ),
+    ),
+}
+CASES = CHAINS | GRAPHS
+
+
+def trained(name, dtype="float64"):
+    case = CASES[name]
+    model, (x, y) = case.model(dtype=dtype, seed=0, device="cpu"), case.data()
+    model.fit(x, y, **case.arguments)
+    return model, map_leaves(lambda v: v.astype(dtype) if v.dtype.kind == "f" else v, x), y
 
 
 def comparable(model, weights):
@@ -243,12 +296,10 @@ def comparable(model, weights):
 
     Its true gradient is zero, and a stock Adam turns the rounding in it into steps.
     """
-    noisy = any(parameter.inert for parameter in model.network.parameters)
-    keep = []
-    for layer, owned in zip(model.network.layers, model.network.owned, strict=True):
-        keep += [not (p.inert or (noisy and p.name == "moving_mean")) for p in owned]
-        keep += [True] * len(layer._statistics)
-    return [value for value, wanted in zip(weights, keep, strict=True) if wanted]
+    recipe = model.learner.task(True, model.learner.target_shapes).recipe
+    inert = {parameter.variable for parameter in recipe.parameters if parameter.inert}
+    pairs = zip(weights, model.weights, strict=True)
+    return [v for v, own in pairs if not (own in inert or (inert and own.name == "moving_mean"))]
 
 
 def stop_early(k, **settings):

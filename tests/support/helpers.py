@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from dualfit import Adam, Dense, Input, Sequential
+from dualfit.graph.trees import leaves
 from dualfit.trainer import BUILT_IN
 
 ROOT = Path(__file__).parents[2]
@@ -62,7 +63,7 @@ def small_model(*extra, optimizer=None, metrics=(), **settings):
 
 
 def flat(weights):
-    return np.concatenate(getattr(weights, "weights", weights), axis=None)
+    return np.concatenate(leaves(getattr(weights, "weights", weights)), axis=None)
 
 
 def gap(these, those):
@@ -70,6 +71,12 @@ def gap(these, those):
     these, those = flat(these), flat(those)
     assert these.shape == those.shape
     return np.abs(these - those).max() / np.abs(those).max()
+
+
+def state_of(model):
+    """The weights, and the optimizer's slots for each."""
+    slots = (model.optimizer.slots_of(weight) for weight in model.weights)
+    return [*model.get_weights(), *(own for own in slots if own is not None)]
 
 
 def identical(these, those):

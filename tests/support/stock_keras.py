@@ -11,18 +11,37 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from cases import BATCH, CASES, EPOCHS, ROWS, steps_of, stop_early
+from cases import BATCH, CASES, EPOCHS, ROWS, steps_of, stop_early, take
+from dualfit.graph.trees import leaves
 
 keras.config.set_floatx("float64")
 keras.config.set_dtype_policy("float64")
 
 
-def feed_masks(layer, masks):
-    """Make a Dropout layer use the given masks in turn."""
-    table = tf.constant(np.stack([np.pad(m, ((0, BATCH - len(m)), (0, 0))) for m in masks]))
+def in_turn(noises):
+    """Return a function that gives the next step's noise, for some number of rows."""
+    table = tf.constant(np.stack([np.resize(own, (BATCH, *own.shape[1:])) for own in noises]))
     step = tf.Variable(-1)
-    layer.call = lambda x, training=False: (
-        x * table[step.assign_add(1), : tf.shape(x)[0]] if training else x
+    return lambda rows: table[step.assign_add(1), :rows]
+
+
+def feed_noise(model, steps):
+    """Make the model's Dropout layers, or else keras.random.normal, use dualfit's noise."""
+    feeds = [in_turn(noises) for noises in zip(*(noises for _, noises in steps), strict=True)]
+    for layer in (layer for layer in model.layers if isinstance(layer, keras.layers.Dropout)):
+        feed = feeds.pop(0)
+        layer.call = lambda x, training=False, feed=feed: (
+            x * feed(tf.shape(x)[0]) if training else x
+        )
+    keras.random.normal = lambda shape: feeds[0](shape[0])
+
+
+def as_on_other_backends(model):
+    """Undo the two things that Keras does on TensorFlow alone: see docs/keras.md."""
+    model.run_eagerly = isinstance(model.loss, list | dict)
+    apply = model.optimizer.apply
+    model.optimizer.apply = lambda found, weights: apply(
+        [*map(tf.convert_to_tensor, found)], weights
     )
 
 
@@ -31,14 +50,14 @@ def train(case):
     ours, model = case.model(dtype="float64", seed=0), case.model(keras)
     model.set_weights(ours.get_weights())
     steps = list(steps_of(ours, x, y, **case.arguments))
-    for number, layer in enumerate(d for d in model.layers if isinstance(d, keras.layers.Dropout)):
-        feed_masks(layer, [masks[number] for _, masks in steps])
+    feed_noise(model, steps)
+    as_on_other_backends(model)
     history, orders = {}, np.concatenate([rows for rows, _ in steps]).reshape(EPOCHS, ROWS)
     for order in orders:
         arguments = case.arguments | {"epochs": 1, "shuffle": False}
         if "sample_weight" in arguments:
             arguments["sample_weight"] = arguments["sample_weight"][order]
-        for name, (value,) in model.fit(x[order], y[order], **arguments).history.items():
+        for name, (value,) in model.fit(*take((x, y), order), **arguments).history.items():
             history.setdefault(name, []).append(value)
     weights = case.fit.get("sample_weight")
     scores = model.evaluate(x, y, BATCH, verbose=0, sample_weight=weights, return_dict=True)
@@ -46,7 +65,8 @@ def train(case):
         "weights": model.get_weights(),
         "history": history,
         "scores": scores,
-        "outputs": model(x).numpy(),
+        "listed": model.evaluate(x, y, BATCH, verbose=0, sample_weight=weights),
+        "outputs": [values.numpy() for values in leaves(model(x))],
     }
 
 

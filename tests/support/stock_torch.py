@@ -1,31 +1,40 @@
 """A stock torch training loop: modules, autograd and torch.optim."""
 
+from unittest import mock
+
 import torch
-from torch import nn
+
+from cases import take
+from dualfit.graph.trees import leaves, map_leaves
+
+
+def tensors(arrays):
+    return map_leaves(lambda values: torch.as_tensor(values.copy()), arrays)
 
 
 def train(module, optimizer, loss, x, y, steps):
-    """Take steps of (rows, dropout masks). Return each step's loss."""
-    x, y, values, masks = torch.as_tensor(x), torch.as_tensor(y), [], []
-    hooks = [
-        part.register_forward_hook(lambda _, given, __: given[0] * torch.as_tensor(masks.pop(0)))
-        for part in module.modules()
-        if isinstance(part, nn.Dropout)
-    ]
+    """Take steps of (rows, noises). Return each step's loss."""
+    values, noises = [], []
+
+    def dropout(inputs, rate, training=True, inplace=False):
+        return inputs * torch.as_tensor(noises.pop(0))
+
     module.train()
-    for rows, own in steps:
-        masks[:] = own
-        optimizer.zero_grad()
-        value = loss(module(x[rows]), y[rows])
-        value.backward()
-        optimizer.step()
-        values.append(value.item())
-    for hook in hooks:
-        hook.remove()
+    with (
+        mock.patch("torch.nn.functional.dropout", dropout),
+        mock.patch("torch.randn_like", lambda _: torch.as_tensor(noises.pop(0))),
+    ):
+        for rows, own in steps:
+            noises[:] = own
+            optimizer.zero_grad()
+            value = loss(module(*leaves(tensors(take(x, rows)))), tensors(take(y, rows)))
+            value.backward()
+            optimizer.step()
+            values.append(value.item())
     module.eval()
     return values
 
 
 def predict(module, x):
     with torch.no_grad():
-        return module.eval()(torch.as_tensor(x)).numpy()
+        return map_leaves(torch.Tensor.numpy, module.eval()(*leaves(tensors(x))))

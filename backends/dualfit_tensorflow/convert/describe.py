@@ -1,4 +1,4 @@
-"""Describing a Keras model as a blueprint."""
+"""Describing a Keras model as a chain."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,12 +8,13 @@ import numpy as np
 
 from dualfit import initializers, layers, losses, optimizers
 from dualfit.errors import SettingError
-from dualfit.graph.blueprint import Blueprint, holding, unconvertible
 from dualfit.graph.checks import refuse
 from dualfit.graph.description import Description
+from dualfit.layers import Normalization
+from dualfit.layers.activations import nonlinearity_of
 from dualfit.layers.base import Layer
-from dualfit.layers.normalization import Normalization
 from dualfit.optimizers.schedules import LearningRateSchedule
+from dualfit.porting.chain import Chain, holding, unconvertible
 from dualfit.regularizers import Regularizer
 from dualfit_tensorflow.convert.build import slot_variables
 
@@ -28,7 +29,7 @@ _METRIC_DEFAULTS = {
 }
 
 
-def describe(model: Any, exact: bool = True) -> Blueprint:
+def describe(model: Any, exact: bool = True) -> Chain:
     """Describe a model, its loss and its optimizer.
 
     If `exact`, numbers that Keras has rounded to float32 in a float64 model stay rounded;
@@ -36,25 +37,27 @@ def describe(model: Any, exact: bool = True) -> Blueprint:
     """
     if not isinstance(model, keras.Model):
         raise refuse("model", "a Keras model, or the path of a .keras file", model)
-    chain = list(_chain(model))
-    if not model.built or not chain:
+    stock = list(_chain(model))
+    if not model.built or not stock:
         raise SettingError(
             "The Keras model is not built; start it with keras.Input, or call it once."
         )
-    dtypes = {layer.dtype_policy.name for layer in chain if layer.weights}
+    dtypes = {layer.dtype_policy.name for layer in stock if layer.weights}
     if len(dtypes) > 1 or not dtypes <= {"float32", "float64"}:
         raise unconvertible(f"a model in {' and '.join(sorted(dtypes))}", "use float32 or float64")
     dtype = dtypes.pop() if dtypes else "float32"
-    blueprint = Blueprint([], tuple(model.inputs[0].shape[1:]), dtype, model.name)
+    chain = Chain([], tuple(model.inputs[0].shape[1:]), dtype, model.name)
+    if "float" not in model.inputs[0].dtype:
+        chain.input_dtype = model.inputs[0].dtype
     exact = exact and dtype == "float64"
-    for layer in chain:
-        _named(f"layer {layer.name!r}", _add_layer, blueprint, layer, exact)
+    for layer in stock:
+        _named(f"layer {layer.name!r}", _add_layer, chain, layer, exact)
     if model.compiled and model.loss:
-        _named("the loss", _add_loss, blueprint, model)
-        _add_metrics(blueprint, model)
+        _named("the loss", _add_loss, chain, model)
+        _add_metrics(chain, model)
     if model.compiled and model.optimizer:
-        _named("the optimizer", _add_optimizer, blueprint, model, exact)
-    return blueprint
+        _named("the optimizer", _add_optimizer, chain, model, exact)
+    return chain
 
 
 def _named(what: str, add: Any, *arguments: Any) -> None:
@@ -101,9 +104,9 @@ def _nodes(model: Any) -> list[Any]:
 def _settings(kind: type[Description], config: dict[str, Any]) -> dict[str, Any]:
     """Keep the settings that a description has, and refuse any other that is in use."""
     for name, value in config.items():
-        if name not in kind._fields and name not in _IDLE and value not in (None, False):
+        if name not in kind.setting_fields and name not in _IDLE and value not in (None, False):
             raise SettingError(f"dualfit has no {name}")
-    return {name: value for name, value in config.items() if name in kind._fields}
+    return {name: value for name, value in config.items() if name in kind.setting_fields}
 
 
 def _stock(thing: Any, home: Any, family: type[Description]) -> Any:
@@ -115,10 +118,19 @@ def _stock(thing: Any, home: Any, family: type[Description]) -> Any:
     return ours[0]
 
 
-def _add_layer(blueprint: Blueprint, layer: Any, exact: bool) -> None:
-    if type(layer) in (keras.layers.Normalization, keras.layers.Rescaling):
-        _append(blueprint, _normalization(layer))
+def _add_layer(chain: Chain, layer: Any, exact: bool) -> None:
+    shape = (None, *chain.shapes[-1])
+    if type(layer) is keras.layers.Normalization:
+        _append(chain, _normalization(layer, shape))
         return
+    if type(layer) is keras.layers.Rescaling:  # whose numbers Keras rounds to float32
+        numbers = (
+            np.asarray(v, "float32" if exact else float) for v in (layer.scale, layer.offset)
+        )
+        _append(chain, layers.Rescaling(*numbers, name=layer.name))
+        return
+    if type(layer) is keras.layers.Lambda:
+        raise SettingError("its code cannot be read")
     kind, config = _stock(layer, keras.layers, Layer), layer.get_config()
     if config.get("data_format") == "channels_first":
         raise SettingError("it flattens channels first")
@@ -126,33 +138,33 @@ def _add_layer(blueprint: Blueprint, layer: Any, exact: bool) -> None:
         config["axis"] = np.squeeze(config["axis"]).tolist()
     if "activation" in config and not isinstance(config["activation"], str):
         raise SettingError("its activation is not one of Keras's named ones")
-    for name in [name for name in config if name in kind._fields]:
+    for name in [name for name in config if name in kind.setting_fields]:
         if name.endswith("_initializer"):
-            config[name] = _initializer(config[name], kind._fields[name].default)
+            config[name] = _initializer(config[name], kind.setting_fields[name].default)
         elif name.endswith("_regularizer") and (penalty := getattr(layer, name)) is not None:
             found = _stock(penalty, keras.regularizers, Regularizer)
             config[name] = found(**penalty.get_config())
     if config.get("activation") == "linear" and kind is layers.Dense:
         config["activation"] = None
     ours = kind(**_settings(kind, config))
-    f, rounded = ours.function, None
+    f, rounded = nonlinearity_of(ours), None
     if exact and f and f.name == "gelu":
-        blueprint.notes.append(
+        chain.notes.append(
             f"Keras rounds the constant in gelu (layer {layer.name!r}) to float32 and dualfit does "
             "not, so outputs differ by up to 6e-8 of their size."
         )
     elif exact and f and f.name == "leaky_relu":
         rounded = layers.LeakyReLU(float(np.float32(f.slope)), name=layer.name)
         ours = ours.replace(activation=None) if kind is layers.Dense else rounded
-    _append(blueprint, holding(ours, layer.get_weights()))
+    _append(chain, holding(ours, layer.get_weights(), shape))
     if rounded and rounded is not ours:
-        _append(blueprint, rounded)
+        _append(chain, rounded)
 
 
-def _append(blueprint: Blueprint, layer: Layer) -> None:
-    while layer.name in {other.name for other in blueprint.layers}:  # from nested models
+def _append(chain: Chain, layer: Layer) -> None:
+    while layer.name in {other.name for other in chain.layers}:  # from nested models
         layer.name = f"{layer.name}_"
-    blueprint.layers.append(layer)
+    chain.layers.append(layer)
 
 
 def _initializer(config: dict[str, Any], default: Any) -> Any:
@@ -164,12 +176,7 @@ def _initializer(config: dict[str, Any], default: Any) -> Any:
     return default if repr(found) == repr(initializers.get(default)) else found
 
 
-def _normalization(layer: Any) -> Layer:
-    if isinstance(layer, keras.layers.Rescaling):
-        scale = np.asarray(layer.scale, float)
-        if scale.min() < 1e-150 or scale.max() > 1e7:
-            raise SettingError("its scale is not a positive number up to 1e7")
-        return Normalization(-1, -np.asarray(layer.offset) / scale, scale**-2, name=layer.name)
+def _normalization(layer: Any, shape: tuple[int | None, ...]) -> Layer:
     if layer.invert:
         raise SettingError("dualfit has no invert")
     axis = layer.axis or None
@@ -178,11 +185,10 @@ def _normalization(layer: Any) -> Layer:
         mean, variance = (np.squeeze(np.asarray(v, float)) for v in (layer.mean, layer.variance))
         return Normalization(axis, mean, np.maximum(variance, floor), name=layer.name)
     ours, (mean, variance, _) = Normalization(axis, name=layer.name), layer.get_weights()
-    ours._assign([np.array(mean, float), np.maximum(variance, floor, dtype=float), np.array(0)])
-    return ours
+    return holding(ours, [mean, np.maximum(variance, floor, dtype=float), np.array(0)], shape)
 
 
-def _add_loss(blueprint: Blueprint, model: Any) -> None:
+def _add_loss(chain: Chain, model: Any) -> None:
     config = model.get_compile_config()
     loss = model.loss[0] if isinstance(model.loss, list | tuple) else model.loss
     if isinstance(loss, keras.Loss):
@@ -193,18 +199,18 @@ def _add_loss(blueprint: Blueprint, model: Any) -> None:
     else:
         raise SettingError("it is user-defined")
     weight = np.ravel(config["loss_weights"] or 1).tolist()
-    if weight != [1]:
-        summed = ours.reduction == "sum" and not isinstance(ours, losses.Categorical)
-        if not summed or weight != [blueprint.network.outputs]:
-            raise SettingError("dualfit has no loss_weights")
+    summed = ours.reduction == "sum" and not isinstance(ours, losses.Categorical)
+    if weight != [1] and summed and weight == [chain.outputs]:
         ours = ours.replace(reduction="sum_over_outputs")
-    last = getattr(blueprint.layers[-1].function, "name", None)
+    elif weight != [1]:
+        chain.loss_weight = weight[0]
+    last = getattr(nonlinearity_of(chain.layers[-1]), "name", None)
     if getattr(ours, "from_logits", False) and last in ("sigmoid", "softmax"):
         ours = ours.replace(from_logits=False)  # Keras looks behind the activation either way
-    blueprint.loss = ours
+    chain.loss = ours
 
 
-def _add_metrics(blueprint: Blueprint, model: Any) -> None:
+def _add_metrics(chain: Chain, model: Any) -> None:
     config = model.get_compile_config()
     listed = config["metrics"] or []
     for metric in listed if isinstance(listed, list) else [listed]:
@@ -214,14 +220,12 @@ def _add_metrics(blueprint: Blueprint, model: Any) -> None:
             settings = {k: v for k, v in metric["config"].items() if v != _METRIC_DEFAULTS.get(k)}
             settings.pop("dtype", None)
             metric = {"class_name": metric["class_name"], "config": settings}
-        blueprint.metrics.append(metric)
+        chain.metrics.append(metric)
     if config["weighted_metrics"]:
-        blueprint.notes.append(
-            "weighted_metrics are left behind: dualfit's metrics are unweighted."
-        )
+        chain.notes.append("weighted_metrics are left behind: dualfit's metrics are unweighted.")
 
 
-def _add_optimizer(blueprint: Blueprint, model: Any, exact: bool) -> None:
+def _add_optimizer(chain: Chain, model: Any, exact: bool) -> None:
     theirs = model.optimizer
     kind, rate = _stock(theirs, keras.optimizers, optimizers.Optimizer), theirs._learning_rate
     if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
@@ -230,30 +234,26 @@ def _add_optimizer(blueprint: Blueprint, model: Any, exact: bool) -> None:
         rate = schedule(**rate.get_config() | counts | {"name": None})
     else:
         if callable(rate):
-            blueprint.notes.append(
-                "The learning rate is a function; it is fixed at its present value."
-            )
+            chain.notes.append("The learning rate is a function; it is fixed at its present value.")
         value = np.asarray(theirs.learning_rate)[()]
         rate = float(value) if exact else float(str(value))
     if getattr(theirs, "_exclude_from_weight_decay", None) or getattr(
         theirs, "_exclude_from_weight_decay_pattern", None
     ):
         raise SettingError("dualfit has no exclude_from_weight_decay")
-    names = [*kind._fields, "use_ema", "gradient_accumulation_steps", "loss_scale_factor"]
+    names = [*kind.setting_fields, "use_ema", "gradient_accumulation_steps", "loss_scale_factor"]
     config = {name: getattr(theirs, name) for name in names if name not in ("convention", "name")}
-    ours = blueprint.optimizer = kind(**_settings(kind, config | {"learning_rate": rate}))
+    ours = chain.optimizer = kind(**_settings(kind, config | {"learning_rate": rate}))
     if not theirs.built:
         return
-    network = blueprint.network
+    trained = [weight for weight in chain.parameters if weight.trainable]
     try:
-        variables = slot_variables(model, theirs, ours.slots)
+        variables = slot_variables(model.trainable_variables, theirs, ours.slots)
     except KeyError:
         raise SettingError("layers were unfrozen since compile, so compile again") from None
-    blueprint.step, blueprint.slots = (
-        int(theirs.iterations),
-        np.zeros((len(variables), network.size)),
-    )
-    trained = [parameter for parameter in network.parameters if parameter.trainable]
-    for flat, slot in zip(blueprint.slots, variables.values(), strict=True):
-        for parameter, variable in zip(trained, slot, strict=True):
-            flat[parameter.span] = variable.numpy().ravel()
+    if len(trained) != len(model.trainable_variables):
+        raise SettingError("only some of a layer's weights train")
+    ours.iterations = int(theirs.iterations)
+    for weight, *slots in zip(trained, *variables.values(), strict=True):
+        if slots:
+            ours.set_slots(weight, np.stack([slot.numpy() for slot in slots]))

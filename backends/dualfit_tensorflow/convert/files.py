@@ -10,9 +10,9 @@ from typing import Any
 import keras
 
 from dualfit.errors import FileError
-from dualfit.graph.blueprint import Blueprint
 from dualfit.graph.checks import Array
-from dualfit_tensorflow.convert.build import build, leaving_random_alone, with_weights
+from dualfit.porting.blueprint import Blueprint
+from dualfit_tensorflow.convert.build import build, leaving_random_alone, make_twin
 
 
 def read(path: Path) -> Any:
@@ -27,11 +27,10 @@ def read(path: Path) -> Any:
 
 def read_weights(blueprint: Blueprint, path: Path) -> list[Array]:
     """Return a file's weights, as they fit a blueprint's layers."""
-    model = with_weights(blueprint)
+    twin = make_twin(blueprint)
     with _reading(path) as local:
-        model.load_weights(local)
-    weights: list[Array] = model.get_weights()
-    return weights
+        twin.model.load_weights(local)
+    return [twin.weights[weight].numpy() for weight in blueprint.model.weights]
 
 
 def write_weights(blueprint: Blueprint, path: Path) -> None:

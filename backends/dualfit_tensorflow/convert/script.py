@@ -2,24 +2,33 @@
 
 from typing import Any
 
-from dualfit.graph.blueprint import Blueprint
-from dualfit.graph.code import script, source
-from dualfit_tensorflow.convert.build import compile_call, model_call
+from dualfit.porting.blueprint import Blueprint
+from dualfit.porting.code import Assign, helpers_in, listing, script
+from dualfit_tensorflow import standalone
+from dualfit_tensorflow.convert.model import ModelWriter
+from dualfit_tensorflow.convert.objective import compile_call
 
-_DOCSTRING = """A dense network for Keras, with its weights in the file beside this one.
+_DOCSTRING = """A network for Keras, with its weights in the file beside this one.
 
 model = load()
 model.predict(x)
 """
-_IMPORTS = ("from pathlib import Path", "", "import keras", "import numpy as np")
+_IMPORTS = (
+    "from pathlib import Path",
+    "from typing import Any",
+    "",
+    "import keras",
+    "import numpy as np",
+    "from keras import ops",
+)
 _BODY = '''\
-def build_model() -> keras.Sequential:
+def build_model() -> keras.Model:
     """Return the model, untrained."""
 {model}
     return model
 
 
-def load() -> keras.Sequential:
+def load() -> keras.Model:
     """Return the model as it was saved."""
     model = build_model()
 {optimizer}    model.load_weights(Path(__file__).with_name(WEIGHTS))
@@ -33,12 +42,13 @@ if __name__ == "__main__":
 
 def write_script(blueprint: Blueprint, constants: dict[str, Any]) -> str:
     """Return the script. `constants` go at its top, and name the file of weights."""
-    lines = [source(model_call(blueprint), 4, "model = ")]
-    docstring, optimizer = _DOCSTRING, ""
-    if call := compile_call(blueprint):
-        lines.append(source(call, 4))
+    writer = ModelWriter(blueprint)
+    ending, docstring, optimizer = writer.build_calls(), _DOCSTRING, ""
+    if call := compile_call(writer):
+        ending.append(Assign(None, call))
         docstring += "model.fit(x, y, epochs=10)  # carries on, optimizer state included\n"
-        if any(parameter.trainable for parameter in blueprint.network.parameters):
+        if blueprint.trained:
             optimizer = "    model.optimizer.build(model.trainable_variables)\n"
-    body = _BODY.format(model="\n".join(lines), optimizer=optimizer)
-    return script(docstring, _IMPORTS, (), constants, body)
+    gap = "" if isinstance(writer.body[0], Assign) else "\n"  # before a def or a class
+    body = _BODY.format(model=gap + listing([*writer.body, *ending], 4), optimizer=optimizer)
+    return script(docstring, _IMPORTS, helpers_in(standalone), constants, body)

@@ -1,48 +1,52 @@
 """Tracing a stock Keras run, step by step."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 
-from dualfit.graph.blueprint import Blueprint, Traced
-from dualfit.graph.checks import Array
-from dualfit.layers.base import Dropout
-from dualfit.layers.normalization import Normalization
+from dualfit import regularizers
+from dualfit.layers import Dropout
+from dualfit.porting.blueprint import Batches, Blueprint, StockStep
+from dualfit.porting.chain import parameters_of
 from dualfit_tensorflow.calls import NAMES, optimizer_call
-from dualfit_tensorflow.convert.build import compile_call, load_slots, with_weights
+from dualfit_tensorflow.convert.build import load_slots, make_twin
+from dualfit_tensorflow.convert.objective import loss_weight
 
 
-def trace(blueprint: Blueprint, batches: Iterable[tuple[Array, Array]]) -> Iterator[Traced]:
-    """Train a float64 copy of a described model, without dropout, and yield each step.
+def trace(blueprint: Blueprint, batches: Batches) -> Iterator[StockStep]:
+    """Train a float64 copy of a chain, without dropout, and yield each step.
 
     The step is Keras's own, but spelled out, as `fit` would round it through float32.
     """
     blueprint = dataclasses.replace(blueprint, dtype="float64")
-    model, call, described = with_weights(blueprint), compile_call(blueprint), blueprint.optimizer
-    assert call and described
-    loss, weight = call.kwargs["loss"].make(NAMES), call.kwargs.get("loss_weights", 1.0)
+    twin, chain, described = make_twin(blueprint), blueprint.chain, blueprint.optimizer
+    assert chain and described
+    model, shape = twin.model, blueprint.inputs.tree.shape[1:]
     rate = tf.Variable(0, dtype="float64")
     optimizer = optimizer_call(described, "float64", learning_rate=lambda: rate).make(NAMES)
-    load_slots(model, optimizer, blueprint)
-    pairs = list(zip(model.layers, blueprint.layers, strict=True))
-    owned = [
-        w for layer, ours in pairs if not isinstance(ours, Normalization) for w in layer.weights
-    ]
-    penalized = list(zip(blueprint.network.parameters, owned, strict=True))
+    load_slots(twin, optimizer, blueprint)
+    owned = {ours: twin.weights[ours] for layer in chain for ours in parameters_of(layer)}
 
     for step, (x, y) in enumerate(batches, blueprint.step):
         schedule = described.learning_rate
         rate.assign(np.float64(schedule(step) if callable(schedule) else schedule))
         outputs = []
         with tf.GradientTape() as tape:
-            values = tf.constant(x.reshape(-1, *blueprint.input_shape), "float64")
-            for layer, ours in pairs:
-                values = values if isinstance(ours, Dropout) else layer(values, training=True)
-                outputs += [values.numpy()] if ours._values else []
-            value = weight * loss(tf.constant(y.reshape(len(y), -1), "float64"), values)
-            for p, w in penalized:
-                value += tf.reduce_sum(p.l1 * tf.abs(w.value) + p.l2 * tf.square(w.value))
+            values = tf.constant(x.reshape(-1, *shape), "float64")
+            for layer in chain:
+                if not isinstance(layer, Dropout):
+                    values = twin.layers[layer](values, training=True)
+                outputs += [values.numpy()] if parameters_of(layer) else []
+            targets = tf.constant(y.reshape(len(y), -1), "float64")
+            value = loss_weight(blueprint.heads[0]) * model.loss(targets, values)
+            for ours, theirs in owned.items():
+                l1, l2 = regularizers.factors(ours.regularizer if ours.trainable else None) or (
+                    0,
+                    0,
+                )
+                value += tf.reduce_sum(l1 * tf.abs(theirs.value) + l2 * tf.square(theirs.value))
         optimizer.apply(tape.gradient(value, model.trainable_variables), model.trainable_variables)
-        yield Traced(float(value), np.concatenate([w.numpy() for w in owned], axis=None), outputs)
+        weights = np.concatenate([theirs.numpy() for theirs in owned.values()], axis=None)
+        yield StockStep(float(value), weights, outputs)

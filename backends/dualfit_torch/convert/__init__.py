@@ -2,7 +2,7 @@
 
 from dualfit_torch.convert.build import build, module_calls
 from dualfit_torch.convert.describe import describe, inspect_port
-from dualfit_torch.convert.losses import build_loss
+from dualfit_torch.convert.objective import build_loss
 from dualfit_torch.convert.optimizers import build_optimizer
 from dualfit_torch.convert.script import write_script, write_weights
 from dualfit_torch.convert.trace import trace

@@ -1,136 +1,177 @@
-"""Building an nn.Sequential from a blueprint."""
+"""Building a torch module from a blueprint: an nn.Sequential if it is a chain, or else a class."""
 
-import functools
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from dualfit import layers
-from dualfit.graph.blueprint import Blueprint
-from dualfit.graph.checks import Array, Shape
-from dualfit.graph.code import Call
-from dualfit.graph.recipe import output_head
-from dualfit.layers.base import Function, Layer
-from dualfit.layers.normalization import Normalization
-from dualfit.optimizers import schedules
-from dualfit_torch import standalone
-from dualfit_torch.activations import SOFTPLUS_CUT
+from dualfit.graph.checks import Shape
+from dualfit.graph.context import Trace
+from dualfit.graph.graphs import Graph
+from dualfit.graph.lowering import layer_of, op_name, with_formulas
+from dualfit.graph.shapes import ROWS, known
+from dualfit.graph.tensors import Node, Tensor
+from dualfit.graph.tracing import trace_graph
+from dualfit.graph.trees import leaves, refill
+from dualfit.layers import Layer
+from dualfit.losses import Crossentropy
+from dualfit.porting.blueprint import Blueprint
+from dualfit.porting.code import (
+    Assign,
+    Call,
+    Class,
+    If,
+    Name,
+    Namer,
+    Return,
+    Statement,
+    inline,
+    listing,
+)
+from dualfit_torch import network
+from dualfit_torch.network import NAMES, Members
 
-NAMES = {**vars(schedules), **vars(standalone), "partial": functools.partial}
-
-# torch's name for each of a layer's weights.
-ATTRIBUTES = {
-    "kernel": "weight",
-    "bias": "bias",
-    "gamma": "weight",
-    "beta": "bias",
-    "moving_mean": "running_mean",
-    "moving_variance": "running_var",
-}
-PLAIN = {"relu": "ReLU", "tanh": "Tanh", "sigmoid": "Sigmoid", "gelu": "GELU", "silu": "SiLU"}
+_MOVES = ("reshape", "squeeze", "expand_dims", "slice", "select")
 
 
-def build(blueprint: Blueprint) -> nn.Sequential:
+class Plan(NamedTuple):
+    """How to make a model's module, and what it then holds."""
+
+    definition: Class | None  # if it is no chain
+    call: Call
+    members: Members
+    squashes: dict[int, str]  # the outputs whose logits can be had from them, by place
+    adds_losses: bool  # if so, each call leaves them in the module's `losses`
+    layers: list[Layer]  # the built-in ones, in the order of their calls
+
+
+def build(blueprint: Blueprint) -> nn.Module:
     """Return the module, on the CPU, with its weights."""
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.inference_mode(False):
-        module: nn.Sequential = model_call(blueprint).make(NAMES)
-        module.to(getattr(torch, blueprint.dtype))
-        module.load_state_dict(module.state_dict() | _state(blueprint), assign=True)
-    for call in freeze_calls(blueprint, module):
+    return module_of(blueprint, plan_of(blueprint))
+
+
+def module_of(blueprint: Blueprint, plan: Plan) -> nn.Module:
+    """Make a planned module."""
+
+    def construct() -> Any:
+        return network.Network(plan.definition) if plan.definition else plan.call.make(NAMES)
+
+    with torch.inference_mode(False):
+        module = network.make(construct, plan.members, blueprint.dtype)
+        for weight, place in plan.members.places.items():
+            values = np.array(place.lay_out(weight.array), order="C")
+            network.put(module, place.path, torch.from_numpy(values))
+    for call in freeze_calls(plan, module):
         call.make({**NAMES, "model": module})
     return module
 
 
-def model_call(blueprint: Blueprint) -> Call:
-    """Return the call that makes the module, without its weights."""
-    calls = [call for _, _, _, own in _placed(blueprint) for call in own]
-    if head := output_head(blueprint.layers, blueprint.loss):
-        last = max(n for n, call in enumerate(calls) if call.target == f"nn.{head.title()}")
-        calls[last] = Call(f"Output{head.title()}", **calls[last].kwargs)
-    return Call("nn.Sequential", *calls)
-
-
-def freeze_calls(blueprint: Blueprint, module: nn.Module) -> list[Call]:
-    """Return the calls that freeze every parameter of `model` that the blueprint does not train."""
-    trained = {
-        f"{place}.{ATTRIBUTES[spec.name]}"
-        for place, layer, _, _ in _placed(blueprint)
-        for spec in layer.weight_specs(1)
-        if layer.trainable
-    }
+def freeze_calls(plan: Plan, module: nn.Module) -> list[Call]:
+    """Return the calls that freeze every parameter of `model` that is not to train."""
+    trained = {place.path for weight, place in plan.members.places.items() if weight.trainable}
     names = [name for name, _ in module.named_parameters() if name not in trained]
     return [
         Call("nn.Parameter.requires_grad_", Call("model.get_parameter", n), False) for n in names
     ]
 
 
+def plan_of(blueprint: Blueprint) -> Plan:
+    """Trace a model for training and for inference, and plan a module that does both."""
+    graphs = [_traced(blueprint, training) for training in (False, True)]
+    heads = [
+        {p: _squash(leaves(graph.outputs)[p]) for p in _classified(blueprint)} for graph in graphs
+    ]
+    marked = {node for own in heads for node in own.values() if node}
+    squashes = {place: op_name(node) or "" for place, node in heads[0].items() if node}
+
+    def call(node: Node) -> Call | None:
+        found = network.module_call(node)
+        if found and node in marked:
+            return Call(f"Output{found.target.removeprefix('nn.')}", **found.kwargs)
+        return found
+
+    adds_losses = any(graph.losses for graph in graphs)
+    layers = [layer for layer in map(layer_of, graphs[0].nodes) if layer]
+    chains = [_as_chain(graph, call) for graph in graphs]
+    if chains[0] and inline(chains[0]) == inline(chains[1]) and not adds_losses:
+        members = Members([], call)
+        for place, node in enumerate(graphs[0].nodes):
+            if layer := layer_of(node):
+                members.note_weights(str(place), layer, known(node.inputs[0].dims))
+        return Plan(None, Call("nn.Sequential", *chains[0]), members, squashes, False, layers)
+
+    members = Members(graphs, call)
+    parameters = list(map(Namer(NAMES), blueprint.inputs.names))
+    inference, training = (_body(graph, parameters, members, adds_losses) for graph in graphs)
+    for weight in blueprint.model.weights:  # even one that only a penalty or the loss reads
+        if not weight.is_statistic:
+            members.weight(weight)
+    body = (
+        inference
+        if listing(inference) == listing(training)
+        else [If(Name("self.training"), training), *inference]
+    )
+    definition = network.class_of(members, parameters, body)
+    return Plan(definition, Call(definition.name), members, squashes, adds_losses, layers)
+
+
+def _traced(blueprint: Blueprint, training: bool) -> Graph:
+    """Trace a model, keeping the layers whose modules will act rightly in that mode."""
+
+    def has_module(node: Node) -> bool:
+        follows_mode = node.kwargs["training"] == (training and layer_of(node).acts_in_training())
+        return follows_mode and network.module_call(node) is not None
+
+    return with_formulas(blueprint.trace(training, lambda *_: True), blueprint.dtype, has_module)
+
+
+def _classified(blueprint: Blueprint) -> list[int]:
+    """List the outputs whose loss may be a cross-entropy of their logits."""
+    heads = [(head.place, head.loss) for head in blueprint.heads if head.loss]
+    return [place for place, loss in heads if isinstance(loss, Crossentropy) or not loss.built_in]
+
+
+def _squash(output: Tensor) -> Node | None:
+    """Return the sigmoid or the softmax of which an output is a view."""
+    node, name = output.node, op_name(output.node)
+    if node is None:
+        return None
+    if name == "sigmoid" or (name == "softmax" and node.kwargs["axis"] == output.ndim - 1):
+        return node
+    if name in _MOVES or getattr(layer_of(node), "only_reshapes", False):
+        found = _squash(node.inputs[0])
+        unchanged = node.inputs[0].dims == output.dims
+        return found if unchanged or op_name(found) == "sigmoid" else None
+    return None
+
+
+def _as_chain(graph: Graph, call: Any) -> list[Call] | None:
+    """Return the calls for an nn.Sequential, if a graph is one module after another."""
+    tensor = graph.inputs
+    held = [layer for layer in map(layer_of, graph.nodes) if layer and layer.own_weights]
+    for node in graph.nodes:
+        if node.args[:1] == () or node.args[0] is not tensor or call(node) is None:
+            return None
+        tensor = node.outputs
+    whole = tensor is graph.outputs and len(set(held)) == len(held) and not graph.updates
+    return [call(node) for node in graph.nodes] if whole else None
+
+
+def _body(
+    graph: Graph, parameters: list[Name], members: Members, adds_losses: bool
+) -> list[Statement]:
+    name = Namer([*NAMES, *parameters])
+    body, values = network.statements(graph, refill(graph.inputs, parameters), members, name)
+    if adds_losses:
+        body.append(Assign("self.losses", values(graph.losses)))
+    outputs = values(graph.outputs)
+    alone = len(leaves(graph.outputs)) == 1 and not isinstance(outputs, dict)
+    return [*body, Return(leaves(outputs)[0] if alone else outputs)]
+
+
 def module_calls(layer: Layer, shape: Shape) -> list[Call]:
     """Return the calls that make the modules for one layer, given the shape of its input."""
-    calls = []
-    match layer:
-        case layers.Dense():
-            bias = {} if layer.use_bias else {"bias": False}
-            calls.append(Call("nn.Linear", shape[0], layer.units, **bias))
-        case layers.Dropout():
-            calls.append(Call("nn.Dropout", layer.rate))
-        case layers.Flatten():
-            calls.append(Call("nn.Flatten"))
-        case Normalization():
-            calls.append(Call("Standardize", shape))
-        case layers.LayerNormalization():
-            calls.append(Call("nn.LayerNorm", shape[0], eps=layer.epsilon))
-        case layers.BatchNormalization():
-            stock = layer.convention == "torch" and layer.trainable
-            settings: dict[str, Any] = {} if layer.trainable else {"frozen": True}
-            settings |= {"eps": layer.epsilon, "momentum": round(1 - layer.momentum, 15)}
-            calls.append(
-                Call("nn.BatchNorm1d" if stock else "KerasBatchNorm", shape[0], **settings)
-            )
-    return [*calls, _activation_call(layer.function)] if layer.function else calls
-
-
-def _activation_call(f: Function) -> Call:
-    if f.name in PLAIN:
-        return Call(f"nn.{PLAIN[f.name]}")
-    return {
-        "softmax": Call("nn.Softmax", dim=-1),
-        "log_softmax": Call("nn.LogSoftmax", dim=-1),
-        "elu": Call("nn.ELU", f.slope),
-        "selu": Call("KerasSELU"),
-        "leaky_relu": Call("nn.LeakyReLU", f.slope),
-        "softplus": Call("nn.Softplus", threshold=SOFTPLUS_CUT),
-        "bounded_relu": Call("BoundedReLU", f.ceiling, f.slope, f.threshold),
-    }[f.name]
-
-
-def _placed(blueprint: Blueprint) -> Iterator[tuple[int, Layer, Shape, list[Call]]]:
-    """Yield each layer, with the place of its first module, its input shape and its calls."""
-    place = 0
-    for layer, shape in zip(blueprint.layers, blueprint.network.shapes, strict=False):
-        calls = module_calls(layer, shape)
-        yield place, layer, shape, calls
-        place += len(calls)
-
-
-def _state(blueprint: Blueprint) -> dict[str, Tensor]:
-    state = {}
-    for place, layer, shape, _ in _placed(blueprint):
-        for spec, value in zip(layer.weight_specs(1), layer._values, strict=True):
-            state[f"{place}.{ATTRIBUTES[spec.name]}"] = as_tensor(value)
-        if isinstance(layer, Normalization):
-            for name, value in zip(("mean", "divisor"), layer.moments(shape), strict=True):
-                state[f"{place}.{name}"] = torch.tensor(value.reshape(shape), dtype=torch.float64)
-    return state
-
-
-def as_tensor(weight: Array) -> Tensor:
-    """Copy a weight into torch's layout, in which a kernel is (units, inputs)."""
-    return torch.from_numpy(np.array(weight.T, order="C"))
-
-
-def as_array(weight: Tensor) -> Array:
-    """Copy a weight out of torch's layout."""
-    return weight.numpy(force=True).T.copy()
+    graph = trace_graph(layer, Tensor((ROWS, *shape), "float32"), Trace("float32"))
+    calls = [call for call in map(network.module_call, graph.nodes) if call]
+    return calls or [Call(type(layer).__name__)]

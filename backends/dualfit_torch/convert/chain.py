@@ -9,8 +9,8 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
-from dualfit.graph.blueprint import unconvertible
 from dualfit.graph.checks import refuse
+from dualfit.porting.chain import unconvertible
 from dualfit_torch import standalone
 
 

@@ -1,7 +1,7 @@
-"""Describing a torch module, its optimizer and its loss as a blueprint."""
+"""Describing a torch module, its optimizer and its loss as a chain."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
@@ -9,17 +9,22 @@ from torch import nn
 from dualfit import layers
 from dualfit.errors import SettingError
 from dualfit.graph import checks
-from dualfit.graph.blueprint import Blueprint, holding, unconvertible
-from dualfit.layers.base import Layer
-from dualfit.layers.normalization import Normalization
+from dualfit.layers import Layer
+from dualfit.porting.blueprint import Port
+from dualfit.porting.chain import Chain, holding, parameters_of, unconvertible
 from dualfit_torch import standalone
-from dualfit_torch.activations import SOFTPLUS_CUT
-from dualfit_torch.convert.build import ATTRIBUTES, PLAIN, as_array
 from dualfit_torch.convert.chain import Link, Reshape, chain
 from dualfit_torch.convert.losses import describe_loss
 from dualfit_torch.convert.optimizers import describe_optimizer, trained_weights
+from dualfit_torch.layers import LAYERS, as_array, row_of
+from dualfit_torch.ops import SOFTPLUS_CUT
 
-_NAMED = {getattr(nn, kind): name for name, kind in PLAIN.items()} | {
+_NAMED = {
+    nn.ReLU: "relu",
+    nn.Tanh: "tanh",
+    nn.Sigmoid: "sigmoid",
+    nn.GELU: "gelu",
+    nn.SiLU: "silu",
     nn.SELU: "selu",
     nn.Softplus: "softplus",
     nn.Softmax: "softmax",
@@ -30,23 +35,14 @@ _NAMED = {getattr(nn, kind): name for name, kind in PLAIN.items()} | {
 }
 
 
-class Port(NamedTuple):
-    """A described module, with what a diagnosis needs beside it."""
-
-    blueprint: Blueprint
-    links: list[Link]  # one for each of its layers
-    obstacle: str | None  # why the loss has no description, if it has none
-    hooked: bool  # whether the optimizer has step hooks of the user's own
-
-
-def describe(module: Any, optimizer: Any, loss: Any, input_shape: Any = None) -> Blueprint:
+def describe(module: Any, optimizer: Any, loss: Any, input_shape: Any = None) -> Chain:
     """Describe a module, refusing whatever would not train the same."""
-    blueprint, _, obstacle, hooked = inspect_port(module, optimizer, loss, input_shape)
+    found, _, obstacle, hooked = inspect_port(module, optimizer, loss, input_shape)
     if hooked:
         raise unconvertible("the optimizer", "it has step hooks")
     if obstacle:
         raise unconvertible("the loss", obstacle)
-    return blueprint
+    return found
 
 
 def inspect_port(module: Any, optimizer: Any, loss: Any, input_shape: Any = None) -> Port:
@@ -56,17 +52,17 @@ def inspect_port(module: Any, optimizer: Any, loss: Any, input_shape: Any = None
     if len(dtypes) != 1 or not dtypes <= {"float32", "float64"}:
         raise unconvertible("the module", "its weights must be all float32 or all float64")
     trained = trained_weights(module, optimizer)
-    blueprint = Blueprint([], (1,), dtypes.pop(), type(module).__name__.lower())
+    found = Chain([], (1,), dtypes.pop(), type(module).__name__.lower())
     kept: list[Link] = []
     for link in links:
         try:
             if any(link.module is other.module and other.module.state_dict() for other in kept):
                 raise SettingError("its weights are used twice")
-            if layer := _layer(link.module, blueprint):
+            if layer := _layer(link.module, found):
                 uses = sum(other.name == link.name for other in kept)
                 name = f"{link.name}_{uses}" if uses else link.name or None
-                blueprint.layers.append(
-                    _with_weights(layer.replace(name=name), link.module, trained, blueprint)
+                found.layers.append(
+                    _with_weights(layer.replace(name=name), link.module, trained, found)
                 )
                 kept.append(link)
         except SettingError as error:
@@ -74,32 +70,31 @@ def inspect_port(module: Any, optimizer: Any, loss: Any, input_shape: Any = None
     weights = [weight for link in kept for weight in link.module.parameters()]
     if len(set(weights)) < len(weights):
         raise unconvertible("the module", "some of its layers share weights")
-    blueprint.input_shape = _input_shape(kept, input_shape)
-    _check_reshapes(links, kept, blueprint)
-    obstacle = None if loss is None else describe_loss(blueprint, loss, kept)
-    hooked = optimizer is not None and describe_optimizer(blueprint, optimizer, kept)
-    return Port(blueprint, kept, obstacle, hooked)
+    found.input_shape = _input_shape(kept, input_shape)
+    _check_reshapes(links, kept, found)
+    obstacle = None if loss is None else describe_loss(found, loss, kept)
+    hooked = optimizer is not None and describe_optimizer(found, optimizer, kept)
+    return Port(found, kept, obstacle, hooked)
 
 
-def _layer(m: Any, blueprint: Blueprint) -> Layer | None:
+def _layer(m: Any, found: Chain) -> Layer | None:
     kind = type(m)
     if kind in _NAMED:
         usual = {"approximate": ("none",), "beta": (1,), "dim": (None, -1, 1)}
         for name, allowed in usual.items():
             if getattr(m, name, allowed[0]) not in allowed:
                 raise SettingError(f"dualfit has no {kind.__name__} with {name}={getattr(m, name)}")
-        if kind is nn.Softplus and m.threshold < SOFTPLUS_CUT and blueprint.dtype == "float64":
-            blueprint.notes.append(
+        if kind is nn.Softplus and m.threshold < SOFTPLUS_CUT and found.dtype == "float64":
+            found.notes.append(
                 f"torch's softplus is exactly x above {m.threshold:g} and dualfit's is not, so "
                 f"they differ by up to {math.exp(-m.threshold):.0e} there."
             )
         if kind is nn.Softplus and m.threshold < 15:
             raise SettingError(f"dualfit has no Softplus with threshold={m.threshold}")
         return layers.Activation(_NAMED[kind])
-    if kind is nn.Linear:
-        return layers.Dense(m.out_features, use_bias=m.bias is not None)
-    if kind is nn.Dropout:
-        return layers.Dropout(m.p)
+    for row in LAYERS.values():
+        if row.describe and kind in row.modules:
+            return row.describe(m)
     if kind is nn.LeakyReLU:
         return layers.LeakyReLU(m.negative_slope)
     if kind is nn.ELU:
@@ -114,20 +109,10 @@ def _layer(m: Any, blueprint: Blueprint) -> Layer | None:
         return None
     if kind is Reshape:
         return layers.Flatten() if len(m.sizes) == 2 else None
-    if kind is standalone.Standardize:
-        return Normalization(-1, m.mean.numpy(force=True), m.divisor.numpy(force=True) ** 2)
-    if kind is nn.LayerNorm and len(m.normalized_shape) == 1:
-        return layers.LayerNormalization(-1, m.eps, m.bias is not None, m.weight is not None)
-    if kind in (nn.BatchNorm1d, standalone.KerasBatchNorm):
-        if m.momentum is None or not m.track_running_stats:
-            raise SettingError("it needs a momentum and running statistics")
-        convention = "torch" if kind is nn.BatchNorm1d else "keras"
-        settings = (round(1 - m.momentum, 15), m.eps, m.bias is not None, m.weight is not None)
-        return layers.BatchNormalization(-1, *settings, convention=convention)
     raise SettingError(f"dualfit has no {kind.__name__}({m.extra_repr()[:60]})")
 
 
-def _with_weights(layer: Layer, m: Any, trained: set[torch.Tensor], blueprint: Blueprint) -> Layer:
+def _with_weights(layer: Layer, m: Any, trained: set[torch.Tensor], found: Chain) -> Layer:
     if isinstance(layer, layers.BatchNormalization | layers.LayerNormalization):
         # A scale fixed at 1 or a shift fixed at 0 beside one that trains is as good as none.
         weight, bias = m.weight, m.bias
@@ -138,20 +123,27 @@ def _with_weights(layer: Layer, m: Any, trained: set[torch.Tensor], blueprint: B
             layer = layer.replace(
                 scale=scale, center=layer.center and (bias in trained or bool(bias.any()))
             )
-    specs = layer.weight_specs(1)
-    tensors = [getattr(m, ATTRIBUTES[spec.name]) for spec in specs]
-    learning = {
-        tensor in trained for tensor, spec in zip(tensors, specs, strict=True) if spec.learned
-    }
+    names = row_of(layer).weights if type(layer) in LAYERS else {}
+    if not names:
+        return layer
+    shape = (
+        None,
+        getattr(m, "in_features", None)
+        or getattr(m, "num_features", None)
+        or m.normalized_shape[0],
+    )
+    layer.build(shape)
+    tensors = {weight: getattr(m, names[weight.name]) for weight in layer.weights}
+    learning = {tensor in trained for weight, tensor in tensors.items() if weight.learned}
     if len(learning) > 1:
         raise SettingError("only some of its weights train")
     layer.trainable = learning != {False} and not getattr(m, "frozen", False)
     if type(m) is nn.BatchNorm1d and not layer.trainable and m.training:
-        blueprint.notes.append(
+        found.notes.append(
             f"Layer {layer.name!r} is frozen, so it will use its running statistics, as torch's "
             "does only in eval mode."
         )
-    return holding(layer, map(as_array, tensors))
+    return holding(layer, [as_array(w.name, tensor) for w, tensor in tensors.items()], shape)
 
 
 def _input_shape(links: list[Link], given: Any) -> tuple[int, ...]:
@@ -166,34 +158,34 @@ def _input_shape(links: list[Link], given: Any) -> tuple[int, ...]:
             math.prod(shape) if shape else getattr(m, "in_features", getattr(m, "num_features", 0))
         )
         if width:
-            found = checks.shape(
+            whole = checks.shape(
                 "input_shape", (tuple(shape) or (width,)) if given is None else given
             )
-            if math.prod(found) != width:
+            if math.prod(whole) != width:
                 raise SettingError(
-                    f"input_shape is {found}, but the module takes {width} values a row."
+                    f"input_shape is {whole}, but the module takes {width} values a row."
                 )
-            return found
+            return whole
     raise unconvertible("the module", "its forward uses no layer with weights")
 
 
-def _check_reshapes(links: list[Link], kept: list[Link], blueprint: Blueprint) -> None:
+def _check_reshapes(links: list[Link], kept: list[Link], found: Chain) -> None:
     """Allow reshapes that keep rows whole, or that make a single output flat."""
-    shapes, place = blueprint.network.shapes, 0
+    shapes, place = found.shapes, 0
     for link in links:
         m, width = link.module, math.prod(shapes[place])
         is_kept = place < len(kept) and link is kept[place]
         if isinstance(m, Reshape) and is_kept:
             if m.sizes not in ((None, -1), (None, width), (-1, width)):
                 raise unconvertible(repr(link.name), "it mixes rows")
-            blueprint.flat_output = False
+            found.flat_output = False
         elif not is_kept:
             squeeze = isinstance(m, Reshape) and m.squeeze
             if not squeeze and (width > 1 or len(getattr(m, "sizes", ())) > 1):
                 raise unconvertible(
                     repr(link.name), "it makes rows that are not flat, or mixes them"
                 )
-            blueprint.flat_output = width == 1
-        elif blueprint.flat_output and blueprint.layers[place]._values:
+            found.flat_output = width == 1
+        elif found.flat_output and parameters_of(found.layers[place]):
             raise unconvertible(f"layer {link.name!r}", "its input has lost an axis")
         place += is_kept

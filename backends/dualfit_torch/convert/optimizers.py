@@ -9,15 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dualfit import regularizers
 from dualfit.errors import SettingError
-from dualfit.graph.blueprint import Blueprint, unconvertible
 from dualfit.graph.checks import refuse
-from dualfit.graph.code import Call, Name, evaluate
-from dualfit.graph.network import Parameter
-from dualfit.optimizers.base import SGD, Adam, AdamW, Optimizer, RMSprop
-from dualfit_torch.convert.build import NAMES, as_array, as_tensor
-from dualfit_torch.convert.chain import Link, chain
-from dualfit_torch.convert.twins import twins
+from dualfit.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from dualfit.porting.blueprint import Blueprint
+from dualfit.porting.chain import Chain, unconvertible
+from dualfit.porting.code import Call, Name, evaluate
+from dualfit_torch.convert.build import Plan, plan_of
+from dualfit_torch.convert.chain import Link
+from dualfit_torch.convert.twins import places_in, twins
+from dualfit_torch.layers import as_array
+from dualfit_torch.network import NAMES
 
 _MOMENTS = {"momentum": "exp_avg", "velocity": "exp_avg_sq", "velocity_hat": "max_exp_avg_sq"}
 _OTHERS = {"momentum": "momentum_buffer", "velocity": "square_avg", "average_gradient": "grad_avg"}
@@ -27,29 +30,33 @@ def build_optimizer(blueprint: Blueprint, module: Any) -> Any:
     """Return the optimizer for a module, with the blueprint's state."""
     described, names = blueprint.optimizer, {**NAMES, "model": module}
     assert described
-    creation, hooks = optimizer_calls(blueprint, module)
+    plan = plan_of(blueprint)
+    creation, hooks = optimizer_calls(blueprint, plan, module)
     optimizer = creation.make(names)
     for hook in hooks:
         optimizer.register_step_pre_hook(evaluate(hook, names))
     optimizer.dualfit = (described.replace(), len(hooks))  # for describe_optimizer
     group = optimizer.param_groups[0]
     group |= {"steps": blueprint.step, "last_lr": max(group["lr"], 1e-20)}
-    shape = (len(described.slots), blueprint.network.size)
-    slots = np.zeros(shape) if blueprint.slots is None else blueprint.slots
-    for parameter, path in _trained(blueprint, chain(module)):
-        weight = module.get_parameter(path)
+    places = places_in(module, blueprint, plan)
+    for parameter in blueprint.trained:
+        place = places[parameter.variable]
+        weight = module.get_parameter(place.path)
         state = {} if isinstance(described, SGD) else {"step": torch.tensor(float(blueprint.step))}
-        for slot, flat in zip(described.slots, slots, strict=True):
+        for slot, values in blueprint.slots(parameter).items():
             key, scale, offset = _slot(described, slot, group)
-            values = flat[parameter.span].reshape(parameter.shape).astype(float) * scale + offset
-            state[key] = as_tensor(values).to(weight)
+            values = np.array(place.lay_out(values * scale + offset), order="C")
+            state[key] = torch.from_numpy(values).to(weight)
         optimizer.state[weight] = state
     return optimizer
 
 
-def optimizer_calls(blueprint: Blueprint, module: Any) -> tuple[Call, list[Call | Name]]:
+def optimizer_calls(
+    blueprint: Blueprint, plan: Plan, module: Any
+) -> tuple[Call, list[Call | Name]]:
     """Return the call that makes the optimizer for `model`, and those that make its hooks."""
-    o, trained = blueprint.optimizer, _trained(blueprint, chain(module))
+    o, places = blueprint.optimizer, places_in(module, blueprint, plan)
+    trained = [(parameter, places[parameter.variable].path) for parameter in blueprint.trained]
     assert o
     if not trained:
         raise SettingError("Every layer is frozen, so there is nothing for an optimizer to train.")
@@ -64,7 +71,11 @@ def optimizer_calls(blueprint: Blueprint, module: Any) -> tuple[Call, list[Call 
         hook(
             "follow_schedule", rate=Call("partial", Name(formula.func.__name__), **formula.keywords)
         )
-    if noisy := [path for p, path in trained if p.inert and not (p.l1 or p.l2)]:
+    if noisy := [
+        path
+        for p, path in trained
+        if p.inert and regularizers.factors(p.variable.regularizer) == (0, 0)
+    ]:
         hook("drop_noise", biases=tuple(Call("model.get_parameter", path) for path in noisy))
     if o.clipvalue:
         hook("clip_values", limit=o.clipvalue)
@@ -106,10 +117,6 @@ def optimizer_calls(blueprint: Blueprint, module: Any) -> tuple[Call, list[Call 
     return Call(f"torch.optim.{kind}", weights, **settings), hooks
 
 
-def _trained(blueprint: Blueprint, links: list[Link]) -> list[tuple[Parameter, str]]:
-    return [(parameter, path) for parameter, path in twins(blueprint, links) if parameter.trainable]
-
-
 def _slot(optimizer: Optimizer, slot: str, group: dict[str, Any]) -> tuple[str, float, float]:
     """Return torch's key for a slot, and the scale and offset that turn dualfit's into torch's."""
     if isinstance(optimizer, Adam):
@@ -135,28 +142,30 @@ def trained_weights(module: nn.Module, optimizer: Any) -> set[Tensor]:
     return weights & held
 
 
-def describe_optimizer(blueprint: Blueprint, optimizer: Any, links: list[Link]) -> bool:
-    """Put an optimizer and its state in a blueprint. Return whether it has the user's own hooks."""
+def describe_optimizer(chain: Chain, optimizer: Any, links: list[Link]) -> bool:
+    """Put an optimizer and its state in a chain. Return whether it has the user's own hooks."""
     group, *others = optimizer.param_groups
     if any(other[key] != group[key] for other in others for key in optimizer.defaults):
         raise unconvertible("the optimizer", "its parameter groups have different settings")
     ours, known = getattr(optimizer, "dualfit", (None, 0))
     described = _settings(optimizer, group, ours)
     if "initial_lr" in group:
-        blueprint.notes.append(
+        chain.notes.append(
             f"A scheduler cannot be seen, so the rate is fixed at {float(group['lr']):g}."
         )
-    blueprint.optimizer, blueprint.step = described, group.get("steps", 0)
-    blueprint.slots = np.zeros((len(described.slots), blueprint.network.size))
+    chain.optimizer, described.iterations = described, group.get("steps", 0)
     modules = {link.name: link.module for link in links}
-    for parameter, path in _trained(blueprint, links):
-        owner, _, attribute = path.rpartition(".")
+    for weight, place in twins(chain.layers, links).items():
+        owner, _, attribute = place.path.rpartition(".")
         state = optimizer.state.get(getattr(modules[owner], attribute), {})
-        blueprint.step = max(blueprint.step, int(state.get("step", 0)))
-        for slot, flat in zip(described.slots, blueprint.slots, strict=True):
+        described.iterations = max(described.iterations, int(state.get("step", 0)))
+        slots = np.zeros((len(described.slots), *weight.shape))
+        for number, slot in enumerate(described.slots):
             key, scale, offset = _slot(described, slot, group)
             if state.get(key) is not None:
-                flat[parameter.span] = (as_array(state[key].double()).ravel() - offset) / scale
+                slots[number] = (as_array(weight.name, state[key].double()) - offset) / scale
+        if weight.trainable:
+            described.set_slots(weight, slots)
     return (
         len(optimizer._optimizer_step_pre_hooks) + len(optimizer._optimizer_step_post_hooks) > known
     )

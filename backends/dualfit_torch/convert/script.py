@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from dualfit.graph.blueprint import Blueprint
-from dualfit.graph.code import Call, script, source
 from dualfit.optimizers import schedules
+from dualfit.porting.blueprint import Blueprint
+from dualfit.porting.code import Call, Function, helpers_in, listing, script, source
 from dualfit_torch import standalone
-from dualfit_torch.convert.build import build, freeze_calls, model_call
-from dualfit_torch.convert.losses import loss_call
+from dualfit_torch.convert.build import build, freeze_calls, module_of, plan_of
+from dualfit_torch.convert.objective import loss_statements
 from dualfit_torch.convert.optimizers import build_optimizer, optimizer_calls
 
-_DOCSTRING = """A dense network for PyTorch, with its weights in the file beside this one.
+_DOCSTRING = """A network for PyTorch, with its weights in the file beside this one.
 
 model = load()
 model(x)
@@ -28,16 +28,17 @@ _IMPORTS = (
     "import numpy as np",
     "import torch",
     "from torch import Tensor, nn",
+    "from torch.nn import functional as F",
     "from torch.optim import Optimizer",
 )
 _MODEL = '''\
-def build_model() -> nn.Sequential:
-    """Return the model, untrained."""
+def build_model() -> nn.Module:
+    """Return the model, without its weights."""
 {model}
     return model
 
 
-def load() -> nn.Sequential:
+def load() -> nn.Module:
     """Return the model as it was saved, ready to predict."""
     saved = torch.load(Path(__file__).with_name(WEIGHTS), weights_only=True)
     model = build_model()
@@ -57,8 +58,8 @@ def load_optimizer(model: nn.Module) -> Optimizer:
 def train(
     model: nn.Module,
     optimizer: Optimizer,
-    x: Tensor,
-    y: Tensor,
+    x: {x_type},
+    y: {y_type},
     epochs: int = 1,
     batch_size: int = 32,
     shuffle: bool = True,
@@ -67,10 +68,11 @@ def train(
 {loss}
     model.train()
     for _ in range(epochs):
-        order = torch.randperm(len(x)) if shuffle else torch.arange(len(x))
+        order = (torch.randperm if shuffle else torch.arange)(len({first}))
         for rows in order.split(batch_size):
             optimizer.zero_grad()
-            loss(model(x[rows]), y[rows]).backward()
+            outputs = model({x})
+            loss(outputs, {y}).backward()
             optimizer.step()
     model.eval()
 '''
@@ -83,21 +85,22 @@ if __name__ == "__main__":
 
 def write_script(blueprint: Blueprint, constants: dict[str, Any]) -> str:
     """Return the script. `constants` go at its top, and name the file of weights."""
-    module, docstring = build(blueprint), _DOCSTRING
-    lines = [source(model_call(blueprint), 4, "model = ")]
-    lines += [source(call, 4) for call in freeze_calls(blueprint, module)]
+    plan, docstring = plan_of(blueprint), _DOCSTRING
+    module = module_of(blueprint, plan)
+    lines = [source(plan.call, 4, "model = ")]
+    lines += [source(call, 4) for call in freeze_calls(plan, module)]
     body = _MODEL.format(model="\n".join(lines))
+    if plan.definition:
+        body = f"{listing([plan.definition])}\n\n\n{body}"
     if _trains(blueprint):
-        creation, hooks = optimizer_calls(blueprint, module)
+        creation, hooks = optimizer_calls(blueprint, plan, module)
         lines = [source(creation, 4, "optimizer = ")]
         lines += [source(Call("optimizer.register_step_pre_hook", hook), 4) for hook in hooks]
-        loss = source(loss_call(blueprint, module), 4, "loss = ")
-        body += _TRAINING.format(optimizer="\n".join(lines), loss=loss)
+        loss = listing(defining := loss_statements(blueprint, plan, module), 4)
+        loss = f"\n{loss}\n" if isinstance(defining[0], Function) else loss
+        body += _TRAINING.format(optimizer="\n".join(lines), loss=loss, **_batching(blueprint))
         docstring += "train(model, load_optimizer(model), x, y, epochs=10)\n"
-    own = [
-        v for v in vars(standalone).values() if getattr(v, "__module__", "") == standalone.__name__
-    ]
-    helpers = [*own, schedules.exponential_decay, schedules.cosine_decay]
+    helpers = [*helpers_in(standalone), schedules.exponential_decay, schedules.cosine_decay]
     return script(docstring, _IMPORTS, helpers, constants, body + _MAIN)
 
 
@@ -112,6 +115,19 @@ def write_weights(blueprint: Blueprint, path: Path) -> None:
     path.write_bytes(content.getbuffer())
 
 
+def _batching(blueprint: Blueprint) -> dict[str, str]:
+    """Say how `train` takes a batch: several inputs as a list, and targets as the outputs come."""
+    parts = {"x_type": "Tensor", "x": "x[rows]", "first": "x", "y_type": "Tensor", "y": "y[rows]"}
+    if len(blueprint.inputs.names) > 1:
+        parts |= {"x_type": "list[Tensor]", "x": "*(v[rows] for v in x)", "first": "x[0]"}
+    if not any(head.loss for head in blueprint.heads):
+        parts |= {"y_type": "None = None", "y": "y"}
+    elif isinstance(blueprint.outputs.tree, dict):
+        parts |= {"y_type": "dict[str, Tensor]", "y": "{k: y[k][rows] for k in y}"}
+    elif len(blueprint.outputs.names) > 1:
+        parts |= {"y_type": "list[Tensor]", "y": "[v[rows] for v in y]"}
+    return parts
+
+
 def _trains(blueprint: Blueprint) -> bool:
-    trainable = any(parameter.trainable for parameter in blueprint.network.parameters)
-    return bool(blueprint.loss and blueprint.optimizer and trainable)
+    return bool(blueprint.is_compiled and blueprint.optimizer and blueprint.trained)

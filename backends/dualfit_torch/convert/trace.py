@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dualfit.errors import SettingError
-from dualfit.graph.blueprint import Blueprint, Traced
 from dualfit.graph.checks import Array
+from dualfit.layers import Layer
+from dualfit.porting.blueprint import StockStep
 from dualfit_torch import standalone
-from dualfit_torch.convert.build import as_array
 from dualfit_torch.convert.chain import chain
 from dualfit_torch.convert.twins import copy_weights, twins
 
@@ -32,9 +32,9 @@ class _NoDropout(TorchFunctionMode):
 
 def trace(
     parts: tuple[Any, Any, Any],
-    start: Blueprint,
+    start: Sequence[Layer],
     batches: Iterable[tuple[Array, Array]],
-) -> Iterator[Traced]:
+) -> Iterator[StockStep]:
     """Train a float64 copy of a module, optimizer and loss, without dropout, and yield each step.
 
     The copy begins from the weights of `start`.
@@ -43,7 +43,8 @@ def trace(
         module, optimizer, loss = _copies(*parts)
     tensors = copy_weights(start, module)
     outputs: list[Array] = []
-    for name in dict.fromkeys(path.rpartition(".")[0] for _, path in twins(start, chain(module))):
+    places = twins(start, chain(module)).values()
+    for name in dict.fromkeys(place.path.rpartition(".")[0] for place in places):
         keep = lambda _, __, output: outputs.append(output.numpy(force=True).copy())  # noqa: E731
         module.get_submodule(name).register_forward_hook(keep)
 
@@ -57,8 +58,10 @@ def trace(
                 optimizer.step()
         except (RuntimeError, ValueError, IndexError, TypeError) as error:
             raise SettingError(f"torch cannot take a step: {str(error).splitlines()[0]}") from error
-        weights = np.concatenate([as_array(tensor) for tensor in tensors], axis=None)
-        yield Traced(value.item(), weights, list(outputs))
+        weights = np.concatenate(
+            [p.lay_out(t.numpy()) for p, t in zip(places, tensors, strict=True)], axis=None
+        )
+        yield StockStep(value.item(), weights, list(outputs))
 
 
 def _copies(module: nn.Module, optimizer: Any, loss: Any) -> tuple[Any, Any, Any]:

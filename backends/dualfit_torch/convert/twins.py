@@ -1,48 +1,70 @@
-"""Finding each of a blueprint's weights in a module."""
+"""Finding each of a model's weights in a module: the result of `to_torch`, or a port of it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
 from dualfit.errors import SettingError
-from dualfit.graph.blueprint import Blueprint
-from dualfit.graph.network import Parameter
-from dualfit.layers.base import BatchNormalization, Dense, LayerNormalization
-from dualfit_torch.convert.build import ATTRIBUTES, as_tensor
+from dualfit.graph.checks import refuse
+from dualfit.graph.variables import Variable
+from dualfit.layers import Layer
+from dualfit.porting.blueprint import Blueprint
+from dualfit.porting.chain import parameters_of
+from dualfit_torch.convert.build import Plan, module_of
 from dualfit_torch.convert.chain import Link, chain
+from dualfit_torch.layers import LAYERS, as_tensor, is_transposed, row_of
+from dualfit_torch.network import Place
 
 _CURE = "pass the result of to_torch(), or a port with the same layers"
+_HOLDERS = nn.Linear | nn.BatchNorm1d | nn.LayerNorm | nn.Embedding
 
 
-def twins(blueprint: Blueprint, links: list[Link]) -> list[tuple[Parameter, str]]:
-    """Pair each parameter with the path of its twin among some links, going by order and shape."""
-    holders = [k for k in links if isinstance(k.module, nn.Linear | nn.BatchNorm1d | nn.LayerNorm)]
-    owned = [
-        parameters
-        for layer, parameters in zip(blueprint.layers, blueprint.network.owned, strict=True)
-        if isinstance(layer, Dense | BatchNormalization | LayerNormalization)
-    ]
-    if len(holders) != len(owned):
+def places_in(module: Any, blueprint: Blueprint, plan: Plan) -> dict[Variable, Place]:
+    """Return where a module keeps each weight."""
+    if not isinstance(module, nn.Module):
+        raise refuse("module", "a torch.nn.Module", module)
+    if plan.definition is None:
+        return twins(plan.layers, chain(module))
+    ours, theirs = module_of(blueprint, plan).state_dict(), module.state_dict()
+    places = plan.members.places
+    if all(
+        getattr(theirs.get(p.path), "shape", None) == ours[p.path].shape for p in places.values()
+    ):
+        return places
+    # A port has names of its own, so go by order.
+    learned = [weight for weight in blueprint.model.weights if weight.learned]
+    named = dict(module.named_parameters())
+    if [ours[places[weight].path].shape for weight in learned] != [p.shape for p in named.values()]:
+        raise SettingError(f"The module's parameters do not have the model's shapes; {_CURE}.")
+    return {w: places[w]._replace(path=path) for w, path in zip(learned, named, strict=True)}
+
+
+def twins(layers: Sequence[Layer], links: list[Link]) -> dict[Variable, Place]:
+    """Find each weight of a chain's layers among some links, going by order and shape."""
+    holders = [link for link in links if isinstance(link.module, _HOLDERS)]
+    owners = [layer for layer in layers if type(layer) in LAYERS and row_of(layer).weights]
+    if len(holders) != len(owners):
         raise SettingError(
-            f"The module has {len(holders)} layers with weights, the model {len(owned)}; {_CURE}."
+            f"The module has {len(holders)} layers with weights, the model {len(owners)}; {_CURE}."
         )
-    pairs = []
-    for parameters, link in zip(owned, holders, strict=True):
-        for parameter in parameters:
-            twin = getattr(link.module, ATTRIBUTES[parameter.name], None)
-            if twin is None or tuple(twin.shape) != parameter.shape[::-1]:
+    places = {}
+    for layer, link in zip(owners, holders, strict=True):
+        for weight in parameters_of(layer):
+            name, transposed = row_of(layer).weights[weight.name], is_transposed(weight)
+            twin = getattr(link.module, name, None)
+            if twin is None or tuple(twin.shape) != weight.shape[:: -1 if transposed else 1]:
                 raise SettingError(
-                    f"The module's layer {link.name!r} has nothing to match a {parameter.name} of "
-                    f"shape {parameter.shape}; {_CURE}."
+                    f"The module's layer {link.name!r} has nothing to match a {weight.name} of "
+                    f"shape {weight.shape}; {_CURE}."
                 )
-            pairs.append((parameter, f"{link.name}.{ATTRIBUTES[parameter.name]}".lstrip(".")))
-    return pairs
+            places[weight] = Place(f"{link.name}.{name}".lstrip("."), transposed)
+    return places
 
 
-def copy_weights(blueprint: Blueprint, module: Any) -> list[Tensor]:
-    """Write a blueprint's weights into their twins, and return those."""
-    pairs, flat = twins(blueprint, chain(module)), blueprint.weights
-    tensors = module.state_dict()
-    for parameter, path in pairs:
-        tensors[path].copy_(as_tensor(flat[parameter.span].reshape(parameter.shape)))
-    return [tensors[path] for _, path in pairs]
+def copy_weights(layers: Sequence[Layer], module: Any) -> list[Tensor]:
+    """Write the weights of a chain's layers into their twins, and return those."""
+    places, tensors = twins(layers, chain(module)), module.state_dict()
+    for weight, place in places.items():
+        tensors[place.path].copy_(as_tensor(weight, weight.array))
+    return [tensors[place.path] for place in places.values()]

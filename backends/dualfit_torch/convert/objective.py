@@ -1,0 +1,204 @@
+"""A model's whole loss as torch code: a stock loss where that is enough, or else a function."""
+
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from dualfit import losses, ops, regularizers
+from dualfit.errors import SettingError
+from dualfit.graph.context import Trace
+from dualfit.graph.operations import as_symbolic
+from dualfit.graph.shapes import ROWS
+from dualfit.graph.tensors import Node, Tensor
+from dualfit.graph.tracing import trace_graph
+from dualfit.graph.trees import leaves
+from dualfit.graph.variables import Variable
+from dualfit.porting.blueprint import Blueprint, Output
+from dualfit.porting.code import (
+    Assign,
+    Call,
+    Function,
+    Infix,
+    Name,
+    Namer,
+    Return,
+    Statement,
+    run,
+    subscripts,
+)
+from dualfit_torch import network
+from dualfit_torch.convert.build import Plan, plan_of
+from dualfit_torch.convert.chain import Reshape, chain
+from dualfit_torch.convert.twins import places_in
+from dualfit_torch.network import NAMES, Place
+
+Places = dict[Variable, Place]
+
+_STOCK = {
+    losses.MeanSquaredError: "MSELoss",
+    losses.MeanAbsoluteError: "L1Loss",
+    losses.Huber: "HuberLoss",
+    losses.BinaryCrossentropy: "BCEWithLogitsLoss",
+    losses.CategoricalCrossentropy: "CrossEntropyLoss",
+    losses.SparseCategoricalCrossentropy: "CrossEntropyLoss",
+}
+
+
+def build_loss(blueprint: Blueprint, module: Any) -> Any:
+    """Return the loss for a module."""
+    names = {**NAMES, "model": module}
+    run(loss_statements(blueprint, plan_of(blueprint), module), names)
+    return names["loss"]
+
+
+def loss_statements(blueprint: Blueprint, plan: Plan, module: Any) -> list[Statement]:
+    """Return the code that defines `loss` for `model`."""
+    places = places_in(module, blueprint, plan)
+    squashes = plan.squashes
+    if plan.definition is None and squashes and not _ends_in_squash(module):
+        squashes = {}  # a port that leaves the activation to its loss, as torch's users do
+    if (
+        plan.adds_losses
+        and not isinstance(module, network.Network)
+        and not hasattr(module, "losses")
+    ):
+        raise SettingError("The model adds losses, so a port must keep them in a list, `losses`.")
+    penalized = [weight for weight in blueprint.model.trainable_weights if weight.regularizer]
+    heads = [head for head in blueprint.heads if head.loss]
+    simple = len(blueprint.outputs.names) == len(heads) == 1 and not plan.adds_losses
+    if (
+        simple
+        and _is_stock(heads[0], plan)
+        and all(regularizers.factors(w.regularizer) for w in penalized)
+    ):
+        return [Assign("loss", _stock_call(heads[0], squashes.get(0), penalized, places))]
+    return [_function(blueprint, plan, squashes, penalized, places)]
+
+
+def _ends_in_squash(module: Any) -> bool:
+    reshaping = nn.Flatten | nn.Identity | Reshape
+    modules = [link.module for link in chain(module) if not isinstance(link.module, reshaping)]
+    return isinstance(modules[-1], nn.Sigmoid | nn.Softmax)
+
+
+def _is_stock(head: Output, plan: Plan) -> bool:
+    loss = head.loss
+    if isinstance(loss, losses.Crossentropy) and not (
+        loss.from_logits or head.place in plan.squashes
+    ):
+        return False
+    return type(loss) in _STOCK and len(head.scored.shape) == 1 and head.loss_weight == 1
+
+
+def _stock_call(
+    head: Output, squash: str | None, penalized: list[Variable], places: Places
+) -> Call:
+    loss = head.loss
+    assert loss
+    inner: dict[str, Any] = {"reduction": "sum"} if loss.reduction in losses.SUMS else {}
+    outer: dict[str, Any] = (
+        {"logits": Call("partial", Name("logits_of"), squash=squash)} if squash else {}
+    )
+    smoothing = getattr(loss, "label_smoothing", 0.0)
+    if isinstance(loss, losses.Categorical):
+        inner |= {"label_smoothing": smoothing} if smoothing else {}
+        outer |= {"labels": True} if isinstance(loss, losses.SparseCategoricalCrossentropy) else {}
+    else:
+        inner |= {"delta": loss.delta} if isinstance(loss, losses.Huber) else {}
+        outer |= {"smoothing": smoothing} if smoothing else {}
+        if loss.reduction == "sum" and head.scored.width > 1:
+            outer["scale"] = 1 / head.scored.width
+    if penalized:
+        outer["penalties"] = tuple(
+            (
+                Call("model.get_parameter", places[w].path),
+                *(regularizers.factors(w.regularizer) or ()),
+            )
+            for w in penalized
+        )
+    return Call("KerasLoss", Call(f"nn.{_STOCK[type(loss)]}", **inner), **outer)
+
+
+class _Inline:
+    """Gives a function what `Members` gives a module, but written out in place."""
+
+    def __init__(self, places: Places, name: Namer) -> None:
+        self.places, self.name = places, name
+        self.made: list[Statement] = []  # what it takes from outside: modules and weights
+        self._weights: dict[Variable, Name] = {}
+
+    def module(self, node: Node) -> Any:
+        if (call := network.module_call(node)) is None:
+            return None
+        self.made.append(Assign(name := self.name(f"{node.operation.name}_module"), call))
+        return name
+
+    def weight(self, weight: Variable) -> Any:
+        path, transposed = self.places[weight]
+        if weight not in self._weights:
+            self._weights[weight] = self.name(path)
+            getter = "model.get_parameter" if weight.learned else "model.get_buffer"
+            self.made.append(Assign(self._weights[weight], Call(getter, path)))
+        return Name(f"{self._weights[weight]}.mT") if transposed else self._weights[weight]
+
+    def constant(self, value: Any) -> Any:
+        array = np.asarray(value)
+        dtype = {} if array.dtype.kind == "f" else {"dtype": Name(f"torch.{array.dtype}")}
+        return Call("like.new_tensor", array.tolist(), **dtype)
+
+    def like(self) -> Name:
+        return Name("like")
+
+
+def _function(
+    blueprint: Blueprint,
+    plan: Plan,
+    squashes: dict[int, str],
+    penalized: list[Variable],
+    places: Places,
+) -> Function:
+    """Return `loss(outputs, targets)`, where both are grouped as the module's outputs are."""
+    heads = [head for head in blueprint.heads if head.loss]
+
+    def total(given: list[list[Tensor]]) -> Any:
+        terms = [ops.sum(weight.regularizer(weight)) for weight in penalized]
+        for head, (output, y) in zip(heads, given, strict=True):
+            assert head.loss
+            if squash := plan.squashes.get(head.place):  # it is given the logits
+                output = ops.softmax(output) if squash == "softmax" else ops.sigmoid(output)
+            value = head.loss(y, output)
+            terms.append(value if head.loss_weight == 1 else value * head.loss_weight)
+        return as_symbolic(sum(terms[1:], terms[0]) if terms else 0.0)
+
+    shapes = [(head.scored.shape, head.scored.target_shape) for head in heads]
+    tensors = [[Tensor((ROWS, *shape), "float32") for shape in pair] for pair in shapes]
+    graph = trace_graph(total, tensors, Trace(blueprint.dtype, lambda *_: False))
+
+    tree = blueprint.outputs.tree
+    tree = None if len(leaves(tree)) == 1 and not isinstance(tree, dict) else tree
+    outputs, targets = (leaves(subscripts(Name(side), tree)) for side in ("outputs", "targets"))
+    name = Namer([*NAMES, "outputs", "targets", "model", "like", "loss"])
+    body: list[Statement] = [Assign("like", Call("Tensor.new_empty", outputs[0], 0))]
+    inputs = []
+    for head, (shape, target_shape) in zip(heads, shapes, strict=True):
+        output = outputs[head.place]
+        output = (
+            Call("logits_of", output, squashes[head.place]) if head.place in squashes else output
+        )
+        y = Call(
+            "Tensor.to",
+            Call("torch.reshape", targets[head.place], (-1, *target_shape)),
+            Name("like"),
+        )
+        pair = [name("y_pred"), name("y_true")]
+        body += [Assign(pair[0], Call("torch.reshape", output, (-1, *shape))), Assign(pair[1], y)]
+        inputs.append(pair)
+    members = _Inline(places, name)
+    steps, values = network.statements(graph, inputs, members, name)
+    result = values(graph.outputs)
+    if plan.adds_losses:
+        result = Infix("+", result, Call("sum", Name("model.losses")))
+    return Function(
+        "loss", ["outputs"], [*members.made, *body, *steps, Return(result)], {"targets": None}
+    )

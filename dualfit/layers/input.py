@@ -1,0 +1,65 @@
+"""Where a model's graph begins."""
+
+import dataclasses
+from typing import Annotated, Any
+
+from dualfit.errors import SettingError
+from dualfit.graph import checks
+from dualfit.graph.checks import RowShape, Shape
+from dualfit.graph.operations import kind_of_dtype
+from dualfit.graph.shapes import ROWS
+from dualfit.graph.tensors import Node, Tensor
+from dualfit.graph.trees import Tree
+from dualfit.layers.base import Layer
+
+
+def _input_dtype(label: str, value: Any) -> str:
+    if value in ("string", "str", str):
+        raise SettingError(f"{label} cannot be text. Encode it as integers, for an Embedding.")
+    kind = kind_of_dtype(value)
+    return checks.float_dtype(label, value) if kind == "float" else kind
+
+
+class InputLayer(Layer):
+    """The layer behind an `Input`. It can stand first in a `Sequential`."""
+
+    shape: RowShape | None = None
+    _: dataclasses.KW_ONLY
+    dtype: Annotated[str, _input_dtype] | None = None  # type: ignore[assignment]
+
+    is_input = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.shape is None) == (self.input_shape is None):
+            raise SettingError("An input needs the shape of one row, such as shape=(4,).")
+        self.built = True
+
+    @property
+    def row_shape(self) -> Shape:
+        """The shape of one row."""
+        shape: Shape = self.input_shape if self.shape is None else self.shape  # type: ignore[assignment]
+        return shape
+
+    def _connection(self) -> Node:
+        if self._first_call is None:
+            tensor = Tensor((ROWS, *self.row_shape), self.dtype or "float32", self.name)
+            self._first_call = Node(self, (), {}, tensor)
+        return self._first_call
+
+    @property
+    def input(self) -> Tree:
+        return self.output
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tree:
+        raise SettingError("An InputLayer is not called; take its output, or use Input(shape).")
+
+
+@checks.strict
+def Input(shape: Any = None, *, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Return a symbolic tensor for a model's input, given the shape of one row: `Input((4,))`.
+
+    With an integer `dtype`, the values stay integers. Any float takes the model's dtype.
+    """
+    tensor: Tensor = InputLayer(shape, dtype=dtype, name=name).output
+    return tensor

@@ -1,0 +1,131 @@
+"""A model's methods for leaving the process or the library: files, pickles and conversion."""
+
+import copy
+from typing import Any, Self, SupportsIndex
+
+from dualfit import saving
+from dualfit.graph.checks import strict
+from dualfit.graph.tracing import is_users
+from dualfit.layers import Layer
+from dualfit.models import describing
+from dualfit.models.blueprint import blueprint_of
+from dualfit.models.network import Network
+from dualfit.porting.blueprint import keras_converter, torch_converter
+from dualfit.porting.export import export
+from dualfit.saving import checkpoint
+from dualfit.saving.files import PathLike, check_path, replacing
+from dualfit.trainer import Backend
+from dualfit.training.learner import Learner
+
+
+class Exchangeable(Network):
+    """The part of `Model` that writes it out and converts it."""
+
+    learner: Learner
+
+    def get_config(self) -> dict[str, Any]:
+        """Return the layers, seed and dtype as JSON can hold them; your own code as traced."""
+        if is_users(self) and not self.has_inputs:  # a subclass that adds to it, as in Keras
+            return Layer.get_config(self)
+        return describing.describe(self.learner)
+
+    @classmethod
+    def from_config(cls, config: Any, *, backend: Backend | None = None) -> Any:
+        """Build an untrained model from the result of `get_config`."""
+        from dualfit.models.loading import from_config  # which builds on this class
+
+        return from_config(config, backend)
+
+    @strict
+    def save(self, filepath: PathLike) -> None:
+        """Write the model and its optimizer's state to one file, atomically. `load` opens it.
+
+        Your own layers, losses and the like are saved as they were traced, so the file opens
+        without their code. A name that ends in .keras gets a real Keras file, which needs the
+        tensorflow extra.
+        """
+        path = check_path("filepath", filepath)
+        self.ensure_inputs()
+        if path.suffix != ".keras":
+            checkpoint.write(path, describing.record(self.learner))
+            return
+        own = checkpoint.to_bytes(describing.record(self.learner))
+        with replacing(path) as draft:
+            self.to_keras().save(draft)
+            checkpoint.embed(draft, own)
+
+    @strict
+    def save_weights(self, filepath: PathLike) -> None:
+        """Write a file for `load_weights`: Keras's own, if the name ends in .weights.h5."""
+        path = check_path("filepath", filepath)
+        if path.name.endswith(".weights.h5"):
+            with replacing(path) as draft:
+                keras_converter().write_weights(blueprint_of(self.learner, compiled=False), draft)
+        else:
+            self.save(path)
+
+    @strict
+    def load_weights(self, filepath: PathLike) -> None:
+        """Take the weights, and nothing else, from a file of `save` or `save_weights`."""
+        from dualfit.models.loading import load_own  # which builds on this class
+
+        path = check_path("filepath", filepath)
+        saved = None if path.name.endswith(".weights.h5") else load_own(path, None)
+        if saved is None:
+            blueprint = blueprint_of(self.learner, compiled=False)
+            self.set_weights(keras_converter().read_weights(blueprint, path))
+            return
+        with self.unbuilt_on_error():  # a file that does not fit must not settle the width
+            if not self.has_inputs:
+                self.build_for(saved.input)
+            self.set_weights(saved.get_weights())
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """A pickle carries the model's file, and so opens in every later release."""
+        content, placement = (
+            checkpoint.to_bytes(describing.record(self.learner)),
+            self.learner.placement,
+        )
+        notes = {} if is_users(self) else self._own_attributes()
+        state = notes | {"history": vars(self)["history"]}
+        return saving.unpickle, (content, placement.backend, placement.device), state
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+    def to_keras(self) -> Any:
+        """Return a compiled Keras model with the same weights and optimizer state."""
+        return keras_converter().build(blueprint_of(self.learner))
+
+    def to_torch(self) -> Any:
+        """Return a torch module with the same weights. Call its `eval()` to predict.
+
+        A chain becomes an `nn.Sequential`. Any other takes an argument for each input, in the
+        order of `model.inputs` or by name, and returns outputs grouped as the model's are.
+        """
+        return torch_converter().build(blueprint_of(self.learner))
+
+    def to_torch_optimizer(self, module: Any) -> Any:
+        """Return a `torch.optim` optimizer that updates a module as `fit` updates this model.
+
+        The module is the result of `to_torch`, or a port with the same weights in the same order.
+        """
+        self.learner.require("optimizer")
+        return torch_converter().build_optimizer(blueprint_of(self.learner), module)
+
+    def to_torch_loss(self, module: Any) -> Any:
+        """Return `loss(outputs, targets)` for such a module, with penalties and added losses."""
+        self.learner.require("loss")
+        return torch_converter().build_loss(blueprint_of(self.learner), module)
+
+    @strict
+    def export(self, filepath: PathLike, format: str | None = None) -> None:
+        """Write the model for use without dualfit.
+
+        `"torch"` and `"keras"` give a Python script, with the weights in a file beside it.
+        `"onnx"`, the default for a name that ends in .onnx, gives an ONNX file.
+        """
+        path = check_path("filepath", filepath)
+        export(blueprint_of(self.learner), path, format, self.learner.input_columns(0))

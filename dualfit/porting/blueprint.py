@@ -1,0 +1,169 @@
+"""A model as the converters take it, and what each backend's converter does."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, cast
+
+import numpy as np
+
+from dualfit.data.structure import Ends
+from dualfit.graph import lowering
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.context import Trace
+from dualfit.graph.graphs import Graph
+from dualfit.graph.recipe import Parameter
+from dualfit.graph.tracing import trace_graph
+from dualfit.graph.trees import leaves
+from dualfit.layers import Layer
+from dualfit.losses import Loss
+from dualfit.metrics import Metric
+from dualfit.metrics.base import Scored
+from dualfit.optimizers import Optimizer
+from dualfit.porting.chain import Chain
+from dualfit.porting.code import Call
+from dualfit.trainer import backend_module
+
+
+class Output(NamedTuple):
+    """How one of a model's outputs is trained and scored."""
+
+    place: int
+    loss: Loss | None
+    loss_weight: float
+    metrics: Sequence[Metric]
+    scored: Scored
+
+
+@dataclass
+class Blueprint:
+    """A built model with what trains it. Converters only read it."""
+
+    model: Layer
+    dtype: str
+    inputs: Ends
+    outputs: Ends
+    # The graph of each functional or Sequential model in it, and the layers of each Sequential.
+    graphs: dict[Layer, Graph]
+    sequences: dict[Layer, list[Layer]]
+    # For the rest of the layers that are not built in, and for functions: see `definitions_of`.
+    definitions: dict[int, list[Graph]]
+    is_compiled: bool = False
+    heads: list[Output] = field(default_factory=list)
+    optimizer: Optimizer | None = None
+    parameters: Sequence[Parameter] = ()  # as training treats them
+
+    @property
+    def trained(self) -> list[Parameter]:
+        """The parameters that the optimizer moves."""
+        return [parameter for parameter in self.parameters if parameter.trainable]
+
+    @property
+    def step(self) -> int:
+        """How many steps the optimizer has taken."""
+        return self.optimizer.iterations if self.optimizer else 0
+
+    def slots(self, parameter: Parameter) -> dict[str, Array]:
+        """Return the optimizer's state for a parameter, by Keras's names."""
+        assert self.optimizer
+        names, found = self.optimizer.slots, self.optimizer.slots_of(parameter.variable)
+        values = np.zeros((len(names), *parameter.shape)) if found is None else found
+        return dict(zip(names, values.astype(np.float64), strict=True))
+
+    @functools.cached_property
+    def chain(self) -> list[Layer] | None:
+        """Its layers, if it is a Sequential of built-in ones, each used once, however nested."""
+
+        def opened(layer: Layer) -> list[Layer]:
+            inner = self.sequences.get(layer)
+            return [layer] if inner is None else [x for each in inner for x in opened(each)]
+
+        layers = opened(self.model)
+        plain = not self.definitions and not any(x in self.graphs or x.sublayers for x in layers)
+        return layers if plain and len(set(layers)) == len(layers) else None
+
+    def trace(self, training: bool, keeps: Callable[[Any, bool], bool]) -> Graph:
+        """Trace the model down to ops and the built-in layers that are to be kept."""
+        trace = Trace(self.dtype, keeps)
+        return trace_graph(lambda x: self.model(x, training=training), self.inputs.tree, trace)
+
+    def lost_digits(self) -> list[str]:
+        """Warn of what it costs to hand raw inputs to a Normalization that works in float32."""
+        graph = self.trace(False, lambda layer, training: not layer.only_reshapes)
+        feeds = lowering.find_feeds(graph, leaves(graph.inputs)).values()
+        offsets = [np.abs(mean / divisor).max() for feed in feeds for mean, divisor in feed.scaling]
+        worst = max(offsets, default=0)
+        if self.dtype == "float64" or worst < 1e4:
+            return []
+        return [
+            "dualfit centres inputs in float64, but the converted model takes float32, so its "
+            f"scaled inputs can be off by {worst * 2.0**-24:.1g} deviations. Centre the data "
+            "yourself, or use dtype='float64'."
+        ]
+
+
+class StockStep(NamedTuple):
+    """One step of a stock framework's run."""
+
+    loss: float
+    weights: Array  # after the step, flat
+    outputs: list[Array]  # of each layer that has weights
+
+
+Batches = Iterable[tuple[Array, Array]]
+
+
+class Port(NamedTuple):
+    """A described torch module, with what a diagnosis needs beside it."""
+
+    chain: Chain
+    links: list[Any]  # one for each of its layers
+    obstacle: str | None  # why the loss has no description, if it has none
+    hooked: bool  # whether the optimizer has step hooks of the user's own
+
+
+class Converter(Protocol):
+    """The package `convert` of a backend. `Any` stands for its framework's own objects."""
+
+    def build(self, blueprint: Blueprint) -> Any:
+        """Return the framework's model, with its weights."""
+
+    def write_script(self, blueprint: Blueprint, constants: dict[str, Any]) -> str:
+        """Return a script that defines the model. `constants` go at its top."""
+
+    def write_weights(self, blueprint: Blueprint, path: Path) -> None:
+        """Write the file that the script loads."""
+
+
+class KerasConverter(Converter, Protocol):
+    """TensorFlow's."""
+
+    def describe(self, model: Any, exact: bool = True) -> Chain: ...
+    def read(self, path: Path) -> Any: ...
+    def read_weights(self, blueprint: Blueprint, path: Path) -> list[Array]: ...
+    def trace(self, blueprint: Blueprint, batches: Batches) -> Iterator[StockStep]: ...
+
+
+class TorchConverter(Converter, Protocol):
+    """PyTorch's."""
+
+    def build_loss(self, blueprint: Blueprint, module: Any) -> Any: ...
+    def build_optimizer(self, blueprint: Blueprint, module: Any) -> Any: ...
+    def copy_weights(self, layers: Sequence[Layer], module: Any) -> list[Any]: ...
+    def describe(self, module: Any, optimizer: Any, loss: Any, input_shape: Any) -> Chain: ...
+    def inspect_port(self, module: Any, optimizer: Any, loss: Any) -> Port: ...
+    def module_calls(self, layer: Layer, shape: Shape) -> list[Call]: ...
+    def trace(
+        self, parts: tuple[Any, Any, Any], layers: Sequence[Layer], batches: Batches
+    ) -> Iterator[StockStep]: ...
+
+
+def keras_converter() -> KerasConverter:
+    """Load TensorFlow, and return its converter."""
+    return cast(KerasConverter, backend_module("tensorflow", "convert"))
+
+
+def torch_converter() -> TorchConverter:
+    """Load PyTorch, and return its converter."""
+    return cast(TorchConverter, backend_module("torch", "convert"))

@@ -1,0 +1,62 @@
+"""Finding, in what a call was given, the rows for each of a model's inputs and outputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dualfit.data import inputs
+from dualfit.data.arrays import Source
+from dualfit.data.frames import is_frame
+from dualfit.errors import DataError
+from dualfit.training.columns import Names
+from dualfit.training.learner import Learner
+
+
+class Sources:
+    """Reads each array once, however many models take it."""
+
+    def __init__(self) -> None:
+        self._read: dict[tuple[str, Names], Source] = {}
+
+    def _source(self, label: str, value: Any, names: Names) -> Source:
+        if (label, names) not in self._read:
+            self._read[label, names] = Source(label, value, names)
+        return self._read[label, names]
+
+    def inputs(
+        self, learner: Learner, label: str, value: Any, like: Sequence[Source] = ()
+    ) -> list[Source]:
+        """Return a source for each input: with the columns of those it is `like`, if any."""
+        model = learner.model
+        if not model.has_inputs:
+            model.build_from_data(label, value)
+        entry = learner.derived.entry
+        entry.check_ready()
+        found = []
+        for place, (own_label, own) in enumerate(entry.ends.labelled(label, value)):
+            names = like[place].columns if like else None
+            if names is None and is_frame(own):
+                names = learner.input_columns(place)
+            source, shape = self._source(own_label, own, names), entry.shapes[place]
+            if source.shape != shape:
+                inputs.check_shape(source, shape, entry.flattens(place))
+            found.append(source)
+        return found
+
+    def targets(
+        self, learner: Learner, label: str, value: Any, like: Sequence[Source] = ()
+    ) -> list[Source]:
+        """Return a source for each output that has a loss or a metric."""
+        outputs, heads = learner.outputs, learner.heads
+        if not heads:
+            return []
+        if value is None:
+            raise DataError(f"{label} is missing; pass a list, an array or a DataFrame.")
+        some = isinstance(value, Mapping) and len(heads) < len(outputs.names)
+        each = outputs.labelled(label, value, optional=some)
+        return [
+            self._source(
+                *each[head.output],
+                like[place].columns if like else learner.columns.targets.get(head.output),
+            )
+            for place, head in enumerate(heads)
+        ]

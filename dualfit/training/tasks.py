@@ -1,0 +1,193 @@
+"""Tracing a model, with its losses and penalties, into a recipe for a backend."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dualfit import ops, regularizers
+from dualfit.errors import SettingError
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.context import Trace, UserCall
+from dualfit.graph.graphs import Graph
+from dualfit.graph.operations import as_symbolic
+from dualfit.graph.recipe import Recipe
+from dualfit.graph.shapes import ROWS, known
+from dualfit.graph.tensors import Tensor, Value
+from dualfit.graph.tracing import call_users, trace_graph
+from dualfit.graph.trees import Tree, leaves, refill
+from dualfit.graph.variables import Variable
+from dualfit.layers import Layer
+from dualfit.losses import SUMS, Categorical, Loss, SparseCategoricalCrossentropy
+from dualfit.metrics.base import Scored
+from dualfit.optimizers import Optimizer
+from dualfit.training.objective import Head
+from dualfit.training.probabilities import split_head
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A recipe, with what the core needs to read its results.
+
+    The recipe's outputs are those of the `heads`; with none, as for prediction, all the model's.
+    """
+
+    recipe: Recipe
+    heads: Sequence[Head]
+    scored: Sequence[Scored]  # for each head
+    reductions: Sequence[str | None]  # of each head's loss
+    term_weights: Array  # the whole loss is the sum of these times a backend's terms
+    is_plain: bool  # whether the loss is known to be 0 at best: none of it is the user's own
+    user_calls: Sequence[UserCall]
+
+    @property
+    def has_metrics(self) -> bool:
+        """Whether any head has one."""
+        return any(head.metrics for head in self.heads)
+
+    @functools.cached_property
+    def needs_batches(self) -> bool:
+        """Whether any metric depends on how the rows are cut into batches."""
+        pairs = zip(self.heads, self.scored, strict=True)
+        return any(m.needs_batches(scored) for head, scored in pairs for m in head.metrics.values())
+
+    def losses(self, terms: Array) -> dict[str, Array]:
+        """Return the whole loss and, if there are several, each output's, from terms."""
+        found = {"loss": (terms * self.term_weights).sum(-1)}
+        for place, head in enumerate(head for head in self.heads if head.loss):
+            if head.loss_name:
+                found[head.loss_name] = terms[..., place]
+        return found
+
+
+def trace_task(
+    model: Layer,
+    weights: Sequence[Variable],
+    training: bool,
+    heads: Sequence[Head] | None = None,
+    target_shapes: Sequence[Shape] = (),
+    optimizer: Optimizer | None = None,
+) -> Task:
+    """Trace a model: for prediction; or with `heads`, for its loss too."""
+    trace = Trace(model.dtype, keeps=_stays_native)
+    squashes: list[str | None] = []
+    added: list[Value] = []
+
+    def results(given: dict[str, list[Tensor]]) -> dict[str, list[Tensor]]:
+        outputs = _outputs(model, given["x"], training)
+        if heads is None:
+            trace.losses.clear()
+            return {"outputs": outputs, "row_losses": [], "penalties": []}
+        split = [split_head(head.loss, outputs[head.output]) for head in heads]
+        squashes.extend(squash for squash, _ in split)
+        each_row = [
+            row_losses(head.loss, y, outputs[head.output])
+            for head, y in zip(heads, given["y"], strict=True)
+            if head.loss
+        ]
+        added.extend(trace.losses)
+        terms = [*added, *(_penalty(w) for w in weights if w.trainable and w.regularizer)]
+        trace.losses.clear()
+        penalties = [as_symbolic(sum(terms[1:], terms[0]))] if terms else []
+        return {
+            "outputs": [raw for _, raw in split],
+            "row_losses": each_row,
+            "penalties": penalties,
+        }
+
+    targets = [
+        _target(head.loss, shape) for head, shape in zip(heads or (), target_shapes, strict=True)
+    ]
+    graph = trace_graph(results, {"x": leaves(model.input), "y": targets}, trace)
+    _check_weights(graph, weights, training)
+    if heads is not None and not added and not any(head.loss for head in heads):
+        raise SettingError(
+            "compile needs a loss, such as loss='mse', or a layer that calls add_loss."
+        )
+
+    heads = heads or ()
+    loss_weights = [head.loss_weight for head in heads if head.loss]
+    recipe = Recipe(
+        graph, [w for w in weights if not w.is_statistic], model.dtype, loss_weights, optimizer
+    )
+    scored = [
+        Scored(head.loss, squash, known(output.dims), shape)
+        for head, squash, output, shape in zip(
+            heads, squashes, recipe.outputs, target_shapes, strict=False
+        )
+    ]
+    plain = all(head.loss.built_in and head.loss_weight >= 0 for head in heads if head.loss)
+    plain &= not added and all(regularizers.factors(weight.regularizer) for weight in weights)
+    reductions = [head.loss.reduction if head.loss else None for head in heads]
+    term_weights = np.array([*loss_weights, 1.0])
+    return Task(recipe, heads, scored, reductions, term_weights, plain, trace.user_calls)
+
+
+def _stays_native(layer: Any, training: bool) -> bool:
+    return not (layer.is_random or layer.only_reshapes)
+
+
+def _target(loss: Loss | None, shape: Shape) -> Tensor:
+    labels = type(loss) is SparseCategoricalCrossentropy
+    return Tensor((ROWS, *shape), "int64" if labels else "float32")
+
+
+def _outputs(model: Layer, inputs: list[Tensor], training: bool) -> list[Tensor]:
+    found: Tree = model(refill(model.input, inputs), training=training)
+    outputs: list[Tensor] = leaves(found)
+    expected = [tensor.dims for tensor in leaves(model.output)]
+    if [getattr(output, "dims", None) for output in outputs] != expected:
+        shapes = [getattr(output, "shape", None) for output in outputs]
+        raise SettingError(
+            f"{model.label} was built with outputs of shapes {expected}, but now gives {shapes}"
+            f"{' in training' if training else ''}. Return the same outputs from every call."
+        )
+    return outputs
+
+
+def row_losses(loss: Loss, y: Tensor, output: Tensor) -> Value:
+    """Reduce a loss to a number for each row, of which the batch's loss is a weighted sum."""
+    output = ops.cast(output, "float32")
+    if loss.built_in and output.ndim == 1:  # or the mean over its last axis would be over the rows
+        y, output = ops.expand_dims(y, -1), ops.expand_dims(output, -1)
+    values, reduction = loss.values(y, output), loss.settings["reduction"]
+    if not isinstance(values, Tensor):
+        raise SettingError(f"The loss {loss.label} depends on neither the outputs nor the targets.")
+    reduce = ops.sum if reduction in SUMS else ops.mean
+    if values.dims[:1] != (ROWS,):  # the loss has reduced the batch itself
+        rows = ops.shape(output)[0]
+        return ops.broadcast_to(
+            reduce(values) / rows if reduction in SUMS else reduce(values), rows
+        )
+    if values.ndim > 1:
+        values = reduce(values, list(range(1, values.ndim)))
+    if reduction == "sum_over_outputs" and not isinstance(loss, Categorical):
+        return values * output.shape[-1]
+    return values
+
+
+def _penalty(weight: Variable) -> Value:
+    if regularizers.factors(weight.regularizer) is not None:
+        return weight.regularizer(weight)
+    found = call_users(weight.regularizer, weight.regularizer, as_symbolic(weight))
+    if found is None:
+        raise SettingError(f"The regularizer of {weight.name!r} returns None; return the penalty.")
+    return ops.cast(ops.sum(found), "float32")
+
+
+def _check_weights(graph: Graph, weights: Sequence[Variable], training: bool) -> None:
+    own = set(weights)
+    for weight in graph.variables:
+        if weight not in own and not weight.is_statistic:
+            raise SettingError(
+                f"The model uses a weight, {weight.name!r} of shape {weight.shape}, that none of "
+                "its layers holds, so it would be neither trained nor saved. Make layers in "
+                "__init__ or build, not in call or inside a Lambda, and keep them as attributes."
+            )
+    if graph.updates and not training:
+        raise SettingError(
+            f"A layer assigns to {next(iter(graph.updates)).name!r} outside training, but "
+            "predicting and evaluating change nothing. Put that under `if training:`."
+        )
