@@ -1,0 +1,147 @@
+"""Users' own layers, losses and the like: what is traced, and what is said when it cannot be."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import dualfit
+from cases import CASES
+from dualfit import SGD, Dense, DivergenceError, Input, Sequential, SettingError, layers, ops
+from helpers import PATHS, gap, identical, regression, run_code, small_model, state_of
+
+
+def branches(x):
+    return x if ops.mean(x) > 0 else -x
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (branches, r"branches on a tensor's value, at line \d+ of .*test_own_code.*ops.where"),
+        (lambda x: np.mean(x, axis=1), "Use dualfit.ops.mean"),
+        (lambda x: x * float(x[0, 0]), "asked for its values"),
+        (lambda x: x / len(x), r"ops.shape\(x\)\[0\]"),
+        (lambda x: Dense(1)(x), "Make layers in __init__ or build"),
+    ],
+)
+def test_code_that_cannot_be_traced_is_named(function, message):
+    with pytest.raises(SettingError, match=message):
+        small_model(layers.Lambda(function)).fit(*regression())
+
+
+@pytest.mark.needs("torch", "tensorflow")
+def test_so_is_a_frameworks_own_op():
+    import tensorflow as tf
+    import torch
+
+    functions = {
+        "sum": lambda x: tf.reduce_sum(x, 1),
+        "exp": lambda x: torch.exp(x),
+    }
+    for op, function in functions.items():
+        with pytest.raises(SettingError, match=f"Use dualfit.ops.{op}"):
+            small_model(layers.Lambda(function))
+
+
+class Scale(dualfit.Layer):
+    factor = 1.0
+
+    def call(self, inputs):
+        return inputs * self.factor
+
+
+def test_a_changed_attribute_takes_effect(on):
+    model = Sequential([Input((1,)), scale := Scale()], **on)
+    assert model.predict([2.0]).item() == 2
+    scale.factor = 3.0
+    assert model.predict([2.0]).item() == 6
+
+
+class Noisy(dualfit.Layer):
+    def call(self, inputs):
+        return inputs + dualfit.random.normal(ops.shape(inputs), stddev=2.0)
+
+
+def test_noise_is_fresh_at_each_call_and_follows_the_seed(on):
+    first, second = (Sequential([Input((1,)), Noisy()], **on) for _ in range(2))
+    drawn = first.predict(np.zeros(4000))
+    assert (drawn.mean(), drawn.std()) == approx((0, 2), abs=0.1)
+    assert identical(drawn, second.predict(np.zeros(4000)))
+    assert not identical(drawn, first.predict(np.zeros(4000)))
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean", "deviation"),
+    [
+        (lambda r, n: r.uniform(n, 1.0, 3.0), 2, 3**-0.5),
+        (lambda r, n: r.truncated_normal(n, 1.0), 1, 0.8796),
+        (lambda r, n: r.randint(n, 2, 5), 3, (2 / 3) ** 0.5),
+        (lambda r, n: r.dropout(ops.ones(n), 0.5), 1, 1),
+    ],
+)
+def test_each_distribution_on_arrays_and_in_a_model(draw, mean, deviation, backend):
+    layer = layers.Lambda(lambda x: draw(dualfit.random, ops.shape(x)))
+    model = Sequential([Input((100,)), layer], backend=backend, seed=0)
+    for drawn in (model.predict(np.zeros((400, 100))), np.asarray(draw(dualfit.random, (40000,)))):
+        assert (drawn.mean(), drawn.std()) == approx((mean, deviation), abs=0.04)
+
+
+@pytest.mark.parametrize("offset", [0, -1e4, 1e4, -1.3])
+@pytest.mark.parametrize(
+    ("rate", "diverges"), [(0.1, False), (0.9, False), (1.05, True), (3, True)]
+)
+def test_adding_a_constant_to_a_loss_changes_no_verdict(offset, rate, diverges, on):
+    x, model = np.array([-1.0, 1.0] * 4), Sequential([Input((1,)), Dense(1)], **on)
+    model.compile(SGD(rate), lambda y, p: ops.mean(ops.square(y - p), -1) + offset)
+    if diverges:
+        with pytest.raises(DivergenceError, match="learning rate"):
+            model.fit(x, 2 * x + 1, epochs=40)
+    else:
+        model.fit(x, 2 * x + 1, epochs=100)
+        assert model.line() == approx((2, 1), abs=1e-6)
+
+
+def test_a_loaded_loss_still_sees_the_logits(on):
+    model = Sequential([Input((1,)), Dense(1, "sigmoid", False)], **on)
+    model.set_weights([[[100]]])
+    model.compile("sgd", lambda y, p: 2 * dualfit.losses.binary_crossentropy(y, p))
+    model.save("model")
+    assert (
+        dualfit.load("model", on["backend"]).evaluate([1], [0]) == model.evaluate([1], [0]) == 200
+    )
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("name", CASES)
+def test_every_case_is_saved_whole(name):
+    case = CASES[name]
+    model = case.model(seed=0)
+    model.fit(*case.data(), **case.arguments)
+    model.save("model")
+    dualfit.load("model").save("again")
+    for loaded in (dualfit.load("again"), twin := pickle.loads(pickle.dumps(model))):
+        assert identical(state_of(loaded), state_of(model))
+    history = dualfit.load("again").fit(*case.data(), **case.arguments).history
+    assert history == twin.fit(*case.data(), **case.arguments).history
+    assert history == model.fit(*case.data(), **case.arguments).history
+
+
+def test_a_model_opens_in_a_process_that_has_none_of_its_code(on):
+    case = CASES["everything"]
+    model, data = case.model(**on), case.data()
+    model.fit(*data, epochs=2)
+    model.save("model.dualfit")
+    Path("data").write_bytes(pickle.dumps(data))
+    code = """
+        import importlib.util, pathlib, pickle, dualfit
+        assert importlib.util.find_spec("graphs") is None
+        model = dualfit.load("model.dualfit")
+        model.fit(*pickle.loads(pathlib.Path("data").read_bytes()), epochs=2)
+        model.save("later.dualfit")
+    """
+    run_code(code, paths=PATHS[:2])
+    model.fit(*data, epochs=2)
+    assert gap(dualfit.load("later.dualfit"), model) < 1e-10
