@@ -199,4 +199,4 @@ def _find_device(backend: Backend, device: str) -> str:
 @functools.lru_cache(maxsize=32)
 def get_trainer(backend: Backend, recipe: Recipe, device: str) -> Trainer:
     """Return the trainer for a recipe. Only the most recently used are kept."""
-    return trainer_class(backend)(recipe, choose_device(backend, device, recipe.size))
+    return trainer_class(backend)(recipe.own(), choose_device(backend, device, recipe.size))

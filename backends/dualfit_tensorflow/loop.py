@@ -42,11 +42,9 @@ class Loop:
             self._gather_and_loop,
             spec(self.state_shape, dtype),
             spec((None,), "int32"),  # marks
-            spec((None, batch), "int32"),  # rows
-            spec((None, len(recipe.loss_weights), batch), dtype),  # row weights
-            spec((None,), "int32"),  # sizes
-            spec((None, 3), dtype),  # rates
-            spec((None, len(self.pools)), "int32"),  # offsets
+            # By step, in two tensors, as each costs as much to pass as a few steps do to take:
+            spec((None, batch + 1 + len(self.pools)), "int32"),  # rows, size and offsets
+            spec((None, 3 + batch * len(recipe.loss_weights)), dtype),  # rates and row weights
             *map(spec_of, data),
         )
 
@@ -58,14 +56,16 @@ class Loop:
         states = np.empty((len(block.marks), *state.shape), state.dtype)
         terms = np.empty((*block.sizes.shape, len(block.row_weights) + 1), state.dtype)
         outputs = [np.empty((*block.rows.shape, *known(x.dims)), x.dtype) for x in self.outputs]
-        row_weights = block.row_weights.transpose(1, 2, 0, 3)
-        inputs = (block.rows, row_weights, block.sizes, block.rates, block.offsets)
+        inputs = (
+            np.concatenate([block.rows, block.sizes[..., None], block.offsets], -1),
+            np.concatenate([block.rates, *block.row_weights], -1),
+        )
         calls = list(self._cut(block.marks))
         for member in range(state.shape[1]):
             current = state[:, member]
             for steps, wanted, marks in calls:
                 arguments = (current, marks, *(values[steps, member] for values in inputs))
-                marked, *made = self._call(*map(tf.convert_to_tensor, arguments), *data)
+                marked, *made = self._call(*map(tf.constant, arguments), *data)
                 marked = marked.numpy()
                 current = marked[-1]
                 states[wanted, :, member] = marked[: wanted.stop - wanted.start]
@@ -84,19 +84,17 @@ class Loop:
             yield slice(start, stop), slice(first, last), own.astype(np.int32)
             start, first = stop, last
 
-    def _gather_and_loop(self, state: Any, marks: Any, *rest: Any) -> Any:
-        by_step, data = rest[:5], rest[5:]
+    def _gather_and_loop(self, state: Any, marks: Any, whole: Any, real: Any, *data: Any) -> Any:
         steps, count = marks[-1], tf.size(marks)
         loop = self._loop
         if self.xla:
             loop = tf.function(loop, autograph=False, jit_compile=True)
             marks = _pad(marks, self.mark_room)
-            by_step = tuple(_pad(values, self.step_room) for values in by_step)
-        rows, row_weights, *others = by_step
+            whole, real = _pad(whole, self.step_room), _pad(real, self.step_room)
+        rows, sizes, offsets = tf.split(whole, [self.batch, 1, len(self.pools)], 1)
+        rates, *row_weights = tf.split(real, [3] + [self.batch] * len(self.recipe.loss_weights), 1)
         gathered, feeds = [tf.gather(table, rows) for table in data], len(self.recipe.feeds)
-        batches = Batch(
-            gathered[:feeds], gathered[feeds:], tf.unstack(row_weights, axis=1), *others
-        )
+        batches = Batch(gathered[:feeds], gathered[feeds:], row_weights, sizes, rates, offsets)
         states, made = loop(state, steps, marks, batches, self.pools)
         return [states[:count], *(values[:steps] for values in made)]
 
@@ -142,7 +140,7 @@ class Loop:
             weights, gradient, *made = differentiate(self.batch)
         else:
             branches = (lambda: differentiate(self.batch), lambda: differentiate(self.short))
-            weights, gradient, *made = tf.cond(batch.size == self.batch, *branches)
+            weights, gradient, *made = tf.cond(batch.size[0] == self.batch, *branches)
         return self.step.update([weights, *state[1:]], gradient, batch.rates), made
 
 

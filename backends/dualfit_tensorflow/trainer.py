@@ -20,6 +20,7 @@ from dualfit_tensorflow.step import Step, weights_of
 # what stock Keras spends on about this many steps. The two modes round differently, so the choice
 # rests on the plan alone: never on timing, or on what is already compiled.
 XLA_FROM_STEPS = 300
+_INLINE = "SINGLE_THREADED_EXECUTOR"
 
 
 class TensorFlowTrainer(Trainer):
@@ -46,7 +47,11 @@ class TensorFlowTrainer(Trainer):
             batch, xla = block.rows.shape[2], block.planned >= XLA_FROM_STEPS
             short = block.last_batch if self.recipe.mixes_rows else batch
             loop: Loop = self._loop(batch, short, xla, block.keep_outputs)
-            return loop.run(state, self._on_device(data), block)
+            # Around XLA's one kernel there is too little to be worth handing to other threads.
+            with tf.experimental.function_executor_type(
+                _INLINE if xla and self.device == "cpu" else ""
+            ):
+                return loop.run(state, self._on_device(data), block)
 
     def forward(self, weights: Array, data: Data) -> Forward:
         with placed_on(self.device):

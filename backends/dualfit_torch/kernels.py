@@ -16,7 +16,7 @@ Call = Callable[[], object]
 # torch's Python functions of these names take their operators' arguments, and start sooner.
 _FUNCTIONS = (
     "abs add addcmul addmm bmm cat div exp index_select lerp log mean mm mul neg rsqrt sigmoid "
-    "sqrt sub sum tanh where"
+    "sqrt sub sum tanh where scatter_add _softmax _log_softmax _log_softmax_backward_data"
 )
 _ARITHMETIC = ("add", "sub", "mul", "div")
 _writing_form = functools.cache(writing_form)
@@ -38,6 +38,8 @@ def bind(kernel: Kernel, tensor_of: Callable[[View], Tensor]) -> Call:
     if special := _SPECIAL.get(name, lambda *_, **__: None)(out, *args, **kwargs):
         return special
     if name in _FUNCTIONS.split() and isinstance(args[0], Tensor | list):
+        if args[0] is out and hasattr(Tensor, f"{name}_"):
+            return functools.partial(getattr(Tensor, f"{name}_"), *args, **kwargs)
         return functools.partial(getattr(torch, name), *args, **kwargs, out=out)
     if None not in kernel.results and (found := _writing_form(kernel.op)):
         writer, keywords = found
@@ -74,6 +76,8 @@ def _sum(out: Tensor, x: Tensor, axes: Any = None, *_: Any, **settings: Any) -> 
 def _product(out: Tensor, left: Tensor, right: Tensor) -> Call | None:
     if left.shape[-1] == 1 and out.numel() > 2**12:  # an outer product, which BLAS is slow at
         return functools.partial(torch.mul, left, right, out=out)
+    if out.ndim == 3 and out.shape[-1] == 1:  # a stack's products are quick only with long rows
+        return functools.partial(torch.bmm, right.mT, left.mT, out=out.mT)
     return _with_onednn(out, None, left, right) if out.ndim == 2 else None
 
 

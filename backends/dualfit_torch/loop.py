@@ -1,5 +1,6 @@
 """The training loop for one shape of step: stage several steps' inputs, then replay each."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ from dualfit.graph.randomness import noise_pool
 from dualfit.graph.shapes import known
 from dualfit.graph.tensors import Tensor as Symbolic
 from dualfit.trainer import Block, Result
+from dualfit_torch.fused import fused_update
 from dualfit_torch.kernels import Call
 from dualfit_torch.step import Step
 from dualfit_torch.tape import Tape, staged
@@ -64,7 +66,7 @@ class Loop:
         sizes = block.sizes[:, 0].tolist() if self.recipe.mixes_rows else [self.batch] * steps
         states = self.state.new_empty(len(block.marks), *self.state.shape)
         marked = dict(zip((block.marks - 1).tolist(), states.unbind(), strict=True))
-        terms = self.state.new_zeros(steps, *self.terms.shape[1:])
+        terms = self.state.new_empty(steps, *self.terms.shape[1:])
         outputs = [
             own.new_empty(steps, *own.shape[1:]) for own in self.outputs if block.keep_outputs
         ]
@@ -89,7 +91,9 @@ class Loop:
                 if start + slot in marked:
                     marked[start + slot].copy_(self.state)
 
-            self._add_up(count, terms[part])
+            for call in self._adding_up:
+                call()
+            terms[part] = self.terms[:count]
             for kept, own in zip(outputs, self.outputs, strict=False):
                 kept[part] = own[:count]
         made = [kept.numpy(force=True) for kept in outputs]
@@ -103,24 +107,22 @@ class Loop:
         ]
         rest = [own[:, :, :size] for own in (*self.x, *self.y, *self.row_weights, *self.outputs)]
         shared = [self.state, self.gradient]
+        fused = fused_update(self.recipe.optimizer, *shared, self.rates)
         self.tapes[size] = [
             Tape(self.step.differentiate, shared, [*noise, *rest, self.terms], row_axis=1),
-            Tape(self.step.update, shared, [self.rates], row_axis=2),
+            Tape(self.step.update, shared, [self.rates], row_axis=2, shortcut=fused),
         ]
         first, second = (tape.calls for tape in self.tapes[size])
         self._calls[size] = list(map(list.__add__, first, second))
         return self._calls[size]
 
-    def _add_up(self, count: int, terms: Tensor) -> None:
-        """Get the terms of the staged steps' losses: if possible, all at once from the outputs."""
-        if self.step.loss_alone is None or self.step.has_penalties:
-            terms.copy_(self.terms[:count])
+    @functools.cached_property
+    def _adding_up(self) -> list[Call]:
+        """The calls that get the staged steps' losses from their outputs, if the steps do not."""
         if self.step.loss_alone is None:
-            return
-        given = [own[:count].flatten(0, 2) for own in (*self.outputs, *self.y)]
-        for number, losses in enumerate(self.step.loss_alone({}, given)):
-            weights = self.row_weights[number][:count]
-            terms[:, :, number] = (losses.view(weights.shape) * weights).sum(-1)
+            return []
+        staged = [*self.outputs, *self.y, *self.row_weights, self.terms]
+        return Tape(self.step.add_up, [], [tensor[None] for tensor in staged], row_axis=2).calls[0]
 
 
 def _gather(table: Tensor, rows: Tensor, out: Tensor) -> None:

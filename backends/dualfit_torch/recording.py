@@ -1,4 +1,4 @@
-"""Recording the kernel calls that some torch code makes. This is the one use of torch's internals.
+"""Recording the kernel calls that some torch code makes. It rests on torch's internals.
 
 `TorchDispatchMode` sees each call after autograd has had its say, so the backward pass is there
 too, as ordinary calls.
@@ -74,7 +74,9 @@ class Kernel(NamedTuple):
 
     @property
     def reads(self) -> list[View]:
-        """Its tensor arguments."""
+        """The tensor arguments whose values it needs."""
+        if self.name.startswith("new_") or self.name.endswith("_like"):
+            return []
         return [leaf for leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, View)]
 
     @property

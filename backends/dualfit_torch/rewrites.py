@@ -56,6 +56,13 @@ class _Mover:
             self.makers.pop(view.storage, None)
 
     def run(self) -> list[Kernel]:
+        for place, kernel in list(self.kernels.items()):
+            if (
+                kernel.name == "mul"
+                and not isinstance(kernel.args[1], View)
+                and kernel.args[1] == 1
+            ):
+                self._drop_times_one(place)
         for place in list(self.kernels):
             if self.kernels[place].name == "copy_":
                 self._drop_copy(place)
@@ -63,6 +70,36 @@ class _Mover:
         for place in self.kernels:
             self._work_in_place(place, temporaries)
         return list(self.kernels.values())
+
+    def _drop_times_one(self, place: int) -> None:
+        """Have calls read the argument of a product with 1, of which `vmap` makes many."""
+        source, (result,) = self.kernels[place].args[0], self.kernels[place].results
+        if result is None or result.storage not in self.makers or source.dtype != result.dtype:
+            return
+        readers = self.users[result.storage] - {place}
+        later = [self.kernels[n] for n in self.users[source.storage] if n > place]
+        views = {
+            view
+            for n in readers
+            for view in self.kernels[n].reads
+            if view.storage is result.storage
+        }
+        if any(view.overlaps(source) for kernel in later for view in kernel.writes):
+            return
+        if source.shape != result.shape or any(view.layout != result.layout for view in views):
+            return
+
+        def from_source(view: View) -> View:
+            if view.storage is not result.storage:
+                return view
+            strides = iter(stride for _, stride in source.layout)
+            own = tuple([next(strides) if length > 1 else 1 for length in view.shape])
+            return dataclasses.replace(source, shape=view.shape, strides=own)
+
+        for reader in readers:
+            self.kernels[reader] = self.kernels[reader].moved(from_source)
+        del self.kernels[place], self.makers[result.storage], self.users[result.storage]
+        self.users[source.storage] = self.users[source.storage] - {place} | readers
 
     def _drop_copy(self, place: int) -> None:
         """Have the call that makes a copy's source write to its destination instead."""

@@ -141,8 +141,7 @@ def binary_from_logits(logits: Tensor, targets: Tensor) -> Tensor:
 
 def sparse_from_logits(logits: Tensor, labels: Tensor) -> Tensor:
     """Cross-entropy along the last axis, for each label."""
-    rows, flat = logits.reshape(-1, logits.shape[-1]), labels.reshape(-1).long()
-    return F.cross_entropy(rows, flat, reduction="none").reshape(labels.shape)
+    return -logits.log_softmax(-1).gather(-1, labels.long()[..., None]).squeeze(-1)
 
 
 class KerasLoss:

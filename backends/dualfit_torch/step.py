@@ -22,7 +22,7 @@ def weights_of(recipe: Recipe, flat: Tensor) -> dict[Variable, Tensor]:
 
 
 class Step:
-    """Its two halves each take `[state, gradient]`, and one step's tensors, members first."""
+    """Its parts are the work of tapes: they share `[state, gradient]`, and have members first."""
 
     def __init__(self, recipe: Recipe, program: Program, device: torch.device) -> None:
         self.recipe, self.program, self.device = recipe, program, device
@@ -33,7 +33,6 @@ class Step:
         # With this, a step needs only the gradient of the loss, and its value can wait.
         alone = recipe.loss_alone
         self.loss_alone = Program(alone, recipe.dtype, device) if alone else None
-        self.has_penalties = bool(recipe.graph.outputs["penalties"])
 
     def differentiate(self, shared: list[Tensor], own: list[Tensor]) -> None:
         """From the graph's inputs and the rows' weights: the gradient, outputs and terms."""
@@ -87,6 +86,15 @@ class Step:
             return torch.vmap(one_member)(list(weights.values()), inputs)
         results = one_member([w.squeeze(0) for w in weights.values()], [x[0] for x in inputs])
         return map_leaves(lambda values: values[None], results)
+
+    def add_up(self, shared: list[Tensor], own: list[Tensor]) -> None:
+        """From several steps' outputs, targets and rows' weights: their terms."""
+        assert self.loss_alone
+        count = 2 * len(self.recipe.outputs)
+        given, (*row_weights, terms) = own[:count], own[count:]
+        found = self.loss_alone({}, [values.flatten(0, 2) for values in given])
+        for number, (losses, weights) in enumerate(zip(found, row_weights, strict=True)):
+            terms[:, :, number] = (losses.view(weights.shape) * weights).sum(-1)
 
     def update(self, shared: list[Tensor], own: list[Tensor]) -> None:
         """From the gradient and the rates: the next state."""

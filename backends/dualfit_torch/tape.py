@@ -38,20 +38,26 @@ class Tape:
     is made, the first slot must hold real inputs, whose rows lie along `row_axis`.
 
     A recording can be silently wrong, so it is checked against the work itself. If it differs, or
-    the work cannot be recorded, each step does the work eagerly instead.
+    the work cannot be recorded, each step does the work eagerly instead. A `shortcut`, with a call
+    for each slot, stands in for the recording and is checked alike.
     """
 
     def __init__(
-        self, work: Work, shared: list[Tensor], by_step: list[Tensor], row_axis: int
+        self,
+        work: Work,
+        shared: list[Tensor],
+        by_step: list[Tensor],
+        row_axis: int,
+        shortcut: Sequence[Call] = (),
     ) -> None:
         self._work, self._shared, self._by_step = work, shared, by_step
         self.slots = len(by_step[0])
         self._tensors = [*shared, *(tensor[0] for tensor in by_step)]
         real = [tensor.clone() for tensor in self._tensors]
         try:
-            self.calls = self._record(row_axis)
+            self.calls = [[call] for call in shortcut] or self._record(row_axis)
             self.is_replayed = self._tensors[0].is_meta or self._agrees(real)
-        except (recording.NotReplayableError, RuntimeError, TypeError):
+        except (recording.NotReplayableError, RuntimeError, TypeError, AttributeError):
             self.is_replayed = False
         if not self.is_replayed:
             self.calls = [[functools.partial(self._eagerly, slot)] for slot in range(self.slots)]

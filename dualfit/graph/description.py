@@ -71,11 +71,13 @@ class Description:
         return found
 
     def __setattr__(self, name: str, value: Any) -> None:
-        field, owner = self.setting_fields.get(name), type(self).__name__
-        if field and (name not in self.settings or name in self._mutable):
+        field, own, owner = self.setting_fields.get(name), self.__dict__, type(self).__name__
+        if field and (
+            name not in (settings := own.setdefault("_settings", {})) or name in self._mutable
+        ):
             if value is not None or field.default is not None:
                 value = self._checks[name](f"{owner}'s {name}", value)
-            self.__dict__[name] = self.settings[name] = value
+            own[name] = settings[name] = value
         elif self._ordinary:
             # Users' code may read any attribute, so it is traced again after one has changed.
             watched = name not in self._unwatched and not active_trace()
@@ -151,6 +153,11 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
+@functools.cache
+def _members_by_name(family: Any, classes_so_far: int) -> dict[str, Any]:
+    return {kind.__name__.lower(): kind for kind in family.members()}
+
+
 def resolve(family: type[D], label: str, value: Any, aliases: Mapping[str, str] = {}) -> D:
     """Return the member of a family that an object, a class, a name or a config stands for."""
     if isinstance(value, family):
@@ -165,8 +172,8 @@ def resolve(family: type[D], label: str, value: Any, aliases: Mapping[str, str] 
     if not isinstance(value, str) or not isinstance(config, dict):
         kind = family.__name__.lower()
         raise refuse(label, f"one of dualfit's {kind} objects, or its name", value)
-    members = {c.__name__.lower(): c for c in family.members()}
-    member = members.get(aliases.get(value.lower(), value).lower().replace("_", ""))
+    members = _members_by_name(family, len(_CLASSES))
+    member: type[D] | None = members.get(aliases.get(value.lower(), value).lower().replace("_", ""))
     if member is None:
         names = [*(snake_case(known.__name__) for known in members.values()), *aliases]
         raise SettingError(f"{label} cannot be {value[:80]!r}. {nearest(value, names)}")

@@ -64,6 +64,7 @@ class Recipe:
         optimizer: Rule | None = None,
     ) -> None:
         self.dtype, self.loss_weights, self.optimizer = dtype, tuple(loss_weights), optimizer
+        self._trace: Callable[[], Recipe] | None = None
         self.slots = optimizer.slots if optimizer else ()
         if sites := lookups.unchecked_sites(traced):
             traced = lowering.rewritten(
@@ -95,6 +96,21 @@ class Recipe:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Recipe) and self._key == other._key
+
+    def borrowed(self, variables: Sequence[Variable], trace: "Callable[[], Recipe]") -> "Recipe":
+        """Return an equal recipe for the variables of a model that is put together alike.
+
+        Its graph is still the first model's, so a new trainer gets the result of `trace` instead.
+        """
+        twin = object.__new__(Recipe)
+        vars(twin).update(vars(self), _trace=trace)
+        pairs = zip(variables, self.parameters, strict=True)
+        twin.parameters = [Parameter(variable, *own[1:]) for variable, own in pairs]
+        return twin
+
+    def own(self) -> "Recipe":
+        """Return it with a graph of its own variables."""
+        return self._trace() if self._trace else self
 
     def reads_as(self, other: "Recipe") -> bool:
         """Whether it takes the same data and the same weights as another."""

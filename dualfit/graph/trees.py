@@ -5,13 +5,21 @@ from typing import Any, TypeAlias
 
 Tree: TypeAlias = Any
 
+_BRANCHING = (list, tuple, dict)
+
 
 def leaves(tree: Tree) -> list[Any]:
     """List what a tree holds. As in Keras, a dict's entries come in the order of their keys."""
     if isinstance(tree, dict):
         return [leaf for key in sorted(tree) for leaf in leaves(tree[key])]
-    if isinstance(tree, list | tuple):
-        return [leaf for branch in tree for leaf in leaves(branch)]
+    if isinstance(tree, _BRANCHING):
+        found = []
+        for branch in tree:
+            if isinstance(branch, _BRANCHING):
+                found += leaves(branch)
+            else:
+                found.append(branch)
+        return found
     return [tree]
 
 

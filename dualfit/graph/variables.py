@@ -14,6 +14,8 @@ from dualfit.graph.randomness import draw_seed, generator
 from dualfit.graph.shapes import MAX_VALUES
 from dualfit.graph.tensors import OPS, Operators, Tensor, Value
 
+_UNUSED: Any = None
+
 
 class Drawable(Protocol):
     """An initializer."""
@@ -118,7 +120,10 @@ class Variable(Operators):
             self.origin = origin = self.origin or Origin(draw_seed(), 0, 0)
             own = getattr(values, "seed", None)
             key = (origin.seed, "weights", *origin[1:]) if own is None else (own, "initializer")
-            values = values.draw(self.shape, generator(*key))
+            # Making a generator takes longer than drawing a small weight, and zeros need none.
+            values = values.draw(
+                self.shape, generator(*key) if hasattr(values, "seed") else _UNUSED
+            )
         return np.asarray(values, self._stored_dtype)
 
     @property

@@ -80,9 +80,13 @@ class Layer(Description, abstract=True):
             self.name_in_model(snake_case(type(self).__name__), placed=False)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        before = self.settings.get("trainable")
+        if name in _BOOKKEEPING:
+            object.__setattr__(self, name, value)
+            return
+        is_initialized = "_first_call" in self.__dict__
+        before = is_initialized and self.settings["trainable"]
         super().__setattr__(name, value)
-        if name in _BOOKKEEPING or "_first_call" not in self.__dict__:
+        if not is_initialized:
             return
         if name == "name":
             self.has_own_name, self.revised = value is not None, clock.tick()

@@ -82,7 +82,7 @@ class Network(Layer, ordinary=True):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         # Its seed must hold even for weights that are read before it is built.
-        if is_users(self) and "_ends" in vars(self) and isinstance(value, Layer | Variable):
+        if isinstance(value, (Layer, Variable)) and is_users(self) and "_ends" in vars(self):
             self.take_ownership()
 
     # Layers.

@@ -34,6 +34,10 @@ class Ownership:
         vars(twin).update(vars(self), _places=dict(self._places), _sizes=dict(self._sizes))
         return twin
 
+    def count(self, model: Layer) -> None:
+        """Count the model itself among its layers."""
+        self._sizes[model] = 0
+
     def dtype_among(self, layers: Sequence[Layer]) -> str | None:
         """Return the model's dtype, or else one that some of its layers have already."""
         if self.dtype:

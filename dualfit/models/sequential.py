@@ -45,7 +45,7 @@ class Sequential(Model):
             name=name, trainable=trainable, backend=backend, seed=seed, dtype=dtype, device=device
         )
         self._names = Names()
-        self.ownership.adopt([self])
+        self.ownership.count(self)
         if not is_users(self):
             self.name_in_model("sequential", placed=False)
         if not isinstance(layers, Iterable | None) or isinstance(layers, str | Tensor):
@@ -73,6 +73,11 @@ class Sequential(Model):
     def trainable(self) -> bool:  # type: ignore[override]
         """Whether any layer trains. Assigning sets every layer."""
         return any(layer.trainable for layer in self._layers)
+
+    @property
+    def chain(self) -> list[Layer] | None:
+        """Its layers, if they are all that it does: it is no subclass of the user's."""
+        return None if is_users(self) else self._layers
 
     def add(self, layer: "Layer | Tensor") -> None:
         """Append a layer or a model. One that is in another model too is shared with it."""

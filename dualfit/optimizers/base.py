@@ -176,8 +176,8 @@ class Optimizer(Description, abstract=True):
     def compiled_settings(self) -> object:
         """The settings that `step` depends on. The rest reach it as numbers, through `rates`."""
         per_step = ("learning_rate", "epsilon", "weight_decay", "name")
-        settings = {name: value for name, value in self.settings.items() if name not in per_step}
-        return type(self).__name__, settings, self.weight_decay is None
+        settings = [pair for pair in self.settings.items() if pair[0] not in per_step]
+        return type(self).__name__, *settings, self.weight_decay is None
 
     def clip_each(self, gradient: Value) -> Value:
         """Clip the gradient of one weight, which is a row."""

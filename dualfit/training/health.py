@@ -22,30 +22,51 @@ class Checkpoint(NamedTuple):
     further: int  # not kept, as a block gives only some states; they can be taken again
 
 
+class _Block(NamedTuple):
+    losses: Array
+    first: float  # the training's first loss
+    starts_epoch: bool
+
+
 class Health:
     """An epoch began well if its first step's loss is within the range of the best epoch's."""
 
     def __init__(self) -> None:
-        self.checkpoint: Checkpoint | None = None
+        self._checkpoint: Checkpoint | None = None
         self._bound = math.inf
-        self._healthy: list[bool] = []
-        self._bounds: list[float] = []
+        self._block: _Block | None = None
+        self._accepted: list[tuple[Task, State, int, int, int]] = []
 
     def look_ahead(self, losses: Array, first: float, starts_epoch: bool) -> None:
-        """Judge each epoch of a block, from (epochs, steps) losses. None is accepted yet."""
-        if not starts_epoch:
-            self._healthy, self._bounds = [False], [self._bound]
-            return
-        highest = losses.max(1)
-        bounds = 2 * highest - losses.min(1)
-        bounds = np.fmin.accumulate([self._bound, *(bounds + SLACK * np.abs(first - bounds))])
-        healthy = (losses[:, 0] <= bounds[:-1]) & np.isfinite(losses[:, 0])
-        self._healthy, self._bounds = healthy.tolist(), bounds[1:].tolist()
+        """Take a block's (epochs, steps) losses. None of its epochs is accepted yet."""
+        self._judge()
+        self._block = _Block(losses, first, starts_epoch)
 
     def accept(self, task: Task, state: State, done: int, start: int, stop: int) -> None:
         """Accept some of those epochs, of which the first began from a state."""
-        self._bound = self._bounds[stop - 1]
-        for place in reversed(range(start, stop)):
-            if self._healthy[place]:
-                self.checkpoint = Checkpoint(state, task, done, place - start)
-                return
+        self._accepted.append((task, state, done, start, stop))
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """The last accepted epoch that began well."""
+        self._judge()
+        return self._checkpoint
+
+    def _judge(self) -> None:
+        # Put off until now, since most fits never ask.
+        accepted, self._accepted = self._accepted, []
+        if not accepted or self._block is None or not self._block.starts_epoch:
+            return
+        losses, first, _ = self._block
+        offset, end = accepted[0][3], accepted[-1][4]
+        losses = losses[offset:end]
+        with np.errstate(all="ignore"):
+            bounds = 2 * losses.max(1) - losses.min(1)
+            bounds = np.fmin.accumulate(
+                np.append(self._bound, bounds + SLACK * np.abs(first - bounds))
+            )
+        healthy = offset + np.flatnonzero((losses[:, 0] <= bounds[:-1]) & np.isfinite(losses[:, 0]))
+        self._bound = bounds[-1]
+        for task, state, done, start, stop in accepted if len(healthy) else ():
+            if start <= healthy[-1] < stop:
+                self._checkpoint = Checkpoint(state, task, done, int(healthy[-1]) - start)

@@ -26,6 +26,7 @@ from dualfit.trainer import (
 )
 from dualfit.training.columns import Columns, Names
 from dualfit.training.entry import Entry
+from dualfit.training.likeness import likeness, shared_task
 from dualfit.training.objective import Head, Objective
 from dualfit.training.state import Packer, State
 from dualfit.training.structure import Structure
@@ -174,12 +175,18 @@ class Learner:
     def task(self, training: bool, target_shapes: Sequence[Shape]) -> Task:
         """Return the task of training, or of scoring, on targets of some shapes."""
         structure, optimizer = self.derived.structure, self.optimizer if training else None
-        return structure.task(
-            (training, *target_shapes, None),
-            lambda: trace_task(
-                self.model, structure.weights, training, self.heads, target_shapes, optimizer
-            ),
-        )
+
+        def trace() -> Task:
+            weights = structure.weights
+            return trace_task(self.model, weights, training, self.heads, target_shapes, optimizer)
+
+        def find() -> Task:
+            if (alike := likeness(structure, self.heads)) is None:
+                return trace()
+            key = (alike, training, *target_shapes, optimizer and optimizer.compiled_settings)
+            return shared_task(key, self.heads, structure.parameters, trace)
+
+        return structure.task((training, *target_shapes, None), find)
 
     def weights(self) -> Array:
         """Return the flat weights, as (1, size)."""

@@ -114,8 +114,8 @@ def stack(
 
 def block_steps(recipe: Recipe, members: int, batch: int, gpu: bool, windowed: bool) -> int:
     """Estimate how many steps make a block: from shapes alone, so that runs repeat exactly."""
-    calls = 6e-6 * len(recipe.widths) * (1 + members / 8)
-    work = 6 * batch * recipe.products + 100 * recipe.size + 10 * batch * sum(recipe.widths)
+    calls = 4e-6 * len(recipe.widths) * (1 + members / 8)
+    work = 6 * batch * recipe.products + 100 * recipe.size + 5 * batch * sum(recipe.widths)
     arithmetic = members * work / (5e12 if gpu else 1e11)
     kept = [*recipe.outputs, *(recipe.graph.inputs["x"] if windowed else ())]
     values = members * batch * (3 + sum(math.prod(known(tensor.dims)) for tensor in kept))

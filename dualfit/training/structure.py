@@ -21,6 +21,7 @@ class Structure:
         self.parameters = [weight for weight in self.weights if not weight.is_statistic]
         self.size = sum(weight.size for weight in self.parameters)
         self._statistics = [weight for weight in self.weights if weight.is_statistic]
+        self.has_statistics = bool(self._statistics)
         users = [*losses, *(weight.regularizer for weight in self.weights)]
         self._watched = [*self.layers, *self.weights, *(u for u in users if hasattr(u, "revised"))]
         self._tasks: dict[Hashable, Task] = {}

@@ -55,7 +55,10 @@ class Task:
 
     def losses(self, terms: Array) -> dict[str, Array]:
         """Return the whole loss and, if there are several, each output's, from terms."""
-        found = {"loss": (terms * self.term_weights).sum(-1)}
+        total = terms[..., -1].astype(np.float64)
+        for place, weight in enumerate(self.recipe.loss_weights):
+            total += terms[..., place] if weight == 1 else terms[..., place] * np.float64(weight)
+        found = {"loss": total}
         for place, head in enumerate(head for head in self.heads if head.loss):
             if head.loss_name:
                 found[head.loss_name] = terms[..., place]

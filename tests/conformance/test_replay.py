@@ -40,7 +40,7 @@ def test_a_replay_that_differs_gives_way_to_the_code_itself(tapes, monkeypatch):
     get_trainer.cache_clear()
     monkeypatch.setitem(kernels._SPECIAL, "relu", lambda out, x: lambda: torch.abs(x, out=out))
     faulty.fit(*case.data(), **case.arguments)
-    assert [tape.is_replayed for tape in tapes] == [True, True, False, True]
+    assert [tape.is_replayed for tape in tapes] == [True, True, True, False, True, True]
     assert gap(faulty, sound) < 1e-12
 
 

@@ -1,0 +1,53 @@
+"""Sparing a small chain its trace, where one that is put together alike has had it.
+
+Tracing takes as long as a few hundred steps of a small model, and seeds, folds and searches make
+many such models.
+"""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+
+from dualfit.graph.description import is_built_in
+from dualfit.graph.variables import Variable
+from dualfit.layers import Layer
+from dualfit.training.objective import Head
+from dualfit.training.structure import Structure
+from dualfit.training.tasks import Task
+
+MAX_KEPT, MAX_SIZE = 64, 2**18  # a task keeps its model's weights alive
+
+_tasks: dict[Hashable, Task] = {}
+
+
+def likeness(structure: Structure, heads: Sequence[Head]) -> Hashable | None:
+    """Return all that the traces of a Sequential of built-in parts depend on; or else None."""
+    model, *layers = structure.layers
+    chain = getattr(model, "chain", None)
+    if chain != layers or structure.size > MAX_SIZE or structure.has_statistics:
+        return None
+    parts = [*layers, *(head.loss for head in heads)]
+    parts += [weight.regularizer for weight in structure.weights if weight.regularizer]
+    if not all(map(is_built_in, parts)) or any(map(_has_code, layers)):
+        return None
+    settings = [(type(part), *part.settings.values()) for part in parts if part]
+    weights = [(weight.trainable, weight.regularizer is None) for weight in structure.weights]
+    start = (model.dtype, model.input.dims, model.input.dtype)
+    return repr((start, settings, weights, [head.loss_weight for head in heads]))
+
+
+def _has_code(layer: Layer) -> bool:
+    return callable(layer.settings.get("activation")) or "function" in layer.settings
+
+
+def shared_task(
+    key: Hashable, heads: Sequence[Head], variables: Sequence[Variable], trace: Callable[[], Task]
+) -> Task:
+    """Return the task that was traced under a key, but for other variables; or else trace it."""
+    if (known := _tasks.get(key)) is None:
+        if len(_tasks) >= MAX_KEPT:
+            _tasks.clear()
+        _tasks[key] = task = trace()
+        return task
+    recipe = known.recipe.borrowed(variables, lambda: trace().recipe)
+    scored = [own._replace(loss=head.loss) for own, head in zip(known.scored, heads, strict=True)]
+    return dataclasses.replace(known, recipe=recipe, heads=heads, scored=scored)
