@@ -77,6 +77,12 @@ class Forward(NamedTuple):
     row_losses: list[Array]  # each (members, rows)
     penalties: list[Array]  # each (members,)
 
+    @classmethod
+    def of(cls, recipe: Recipe, results: list[Array]) -> "Forward":
+        """Group the leaves of the graph's outputs."""
+        first, last = len(recipe.outputs), len(results) - len(recipe.loss_weights)
+        return cls(results[:first], results[last:], results[first:last])
+
 
 class Trainer(abc.ABC):
     """A backend: compiled code and buffers for one recipe on one device.

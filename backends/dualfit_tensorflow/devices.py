@@ -1,14 +1,18 @@
 """Where graphs run: finding TensorFlow's devices, sharing a GPU politely, and calling a graph."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework.constant_op import convert_to_eager_tensor
 
 from dualfit.errors import BackendError
+from dualfit.graph.checks import Array
 from dualfit.graph.tensors import Tensor
 
 _EXCLUSIVE = threading.Lock()  # held while TensorFlow's process-wide precision is borrowed
@@ -29,6 +33,11 @@ def find_devices() -> list[str]:
     return ["cpu", *(f"gpu:{number}" for number in range(len(cards)))]
 
 
+@functools.cache
+def _has_only_a_cpu() -> bool:
+    return len(tf.config.list_logical_devices()) == 1
+
+
 @contextlib.contextmanager
 def placed_on(device: str) -> Iterator[None]:
     """Run on a device: on a GPU, without TF32 rounding, which TensorFlow has on by default."""
@@ -37,6 +46,9 @@ def placed_on(device: str) -> Iterator[None]:
             "TensorFlow's threads do not survive a fork, so this process would hang. Start it with "
             "multiprocessing.get_context('spawn'), or use the torch backend."
         )
+    if device == "cpu" and _has_only_a_cpu():  # asking for it costs as much as a small graph
+        yield
+        return
     kind, _, number = device.partition(":")
     with tf.device(f"/{kind.upper()}:{number or 0}"):
         if kind == "cpu":
@@ -49,6 +61,11 @@ def placed_on(device: str) -> Iterator[None]:
                 yield
             finally:
                 tf.config.experimental.enable_tensor_float_32_execution(found)
+
+
+def tensor_of(values: Array) -> tf.Tensor:
+    """Do what `tf.constant` does with an array, without its layers of dispatch."""
+    return convert_to_eager_tensor(values, context.context())
 
 
 def spec_of(tensor: Tensor) -> tf.TensorSpec:

@@ -11,7 +11,7 @@ from dualfit.graph.checks import Array
 from dualfit.graph.randomness import noise_pool
 from dualfit.graph.shapes import known
 from dualfit.trainer import Block, Result
-from dualfit_tensorflow.devices import graph_of, spec_of
+from dualfit_tensorflow.devices import graph_of, spec_of, tensor_of
 from dualfit_tensorflow.step import Batch, Step
 
 
@@ -38,13 +38,14 @@ class Loop:
         self.mark_room = int(np.clip(2**18 // np.prod(self.state_shape), 1, self.step_room))
 
         spec, dtype = tf.TensorSpec, recipe.dtype
+        steps, marks = (self.step_room, self.mark_room) if xla else (None, None)
         self._call = graph_of(
             self._gather_and_loop,
             spec(self.state_shape, dtype),
-            spec((None,), "int32"),  # marks
+            spec((marks,), "int32"),
             # By step, in two tensors, as each costs as much to pass as a few steps do to take:
-            spec((None, batch + 1 + len(self.pools)), "int32"),  # rows, size and offsets
-            spec((None, 3 + batch * len(recipe.loss_weights)), dtype),  # rates and row weights
+            spec((steps, batch + 1 + len(self.pools)), "int32"),  # rows, size and offsets
+            spec((steps, 3 + batch * len(recipe.loss_weights)), dtype),  # rates and row weights
             *map(spec_of, data),
         )
 
@@ -64,14 +65,23 @@ class Loop:
         for member in range(state.shape[1]):
             current = state[:, member]
             for steps, wanted, marks in calls:
-                arguments = (current, marks, *(values[steps, member] for values in inputs))
-                marked, *made = self._call(*map(tf.constant, arguments), *data)
-                marked = marked.numpy()
+                by_step = (self._padded(values[steps, member], self.step_room) for values in inputs)
+                arguments = (current, self._padded(marks, self.mark_room), *by_step)
+                marked, *made = self._call(*map(tensor_of, arguments), *data)
+                marked = marked.numpy()[: len(marks)]
                 current = marked[-1]
                 states[wanted, :, member] = marked[: wanted.stop - wanted.start]
                 for kept, values in zip([terms, *outputs], made, strict=True):
-                    kept[steps, member] = values.numpy()
+                    kept[steps, member] = values.numpy()[: marks[-1]]
         return Result(states, terms, outputs)
+
+    def _padded(self, values: Array, room: int) -> Array:
+        """Fill the room that XLA has, with the last of some values."""
+        if not self.xla:
+            return values
+        padded = np.empty((room, *values.shape[1:]), values.dtype)
+        padded[: len(values)], padded[len(values) :] = values, values[-1]
+        return padded
 
     def _cut(self, marks: Array) -> Iterator[tuple[slice, slice, Array]]:
         """Cut a block into calls: the steps of each, its share of the marks, and its own marks."""
@@ -85,20 +95,18 @@ class Loop:
             start, first = stop, last
 
     def _gather_and_loop(self, state: Any, marks: Any, whole: Any, real: Any, *data: Any) -> Any:
-        steps, count = marks[-1], tf.size(marks)
-        loop = self._loop
-        if self.xla:
-            loop = tf.function(loop, autograph=False, jit_compile=True)
-            marks = _pad(marks, self.mark_room)
-            whole, real = _pad(whole, self.step_room), _pad(real, self.step_room)
-        rows, sizes, offsets = tf.split(whole, [self.batch, 1, len(self.pools)], 1)
-        rates, *row_weights = tf.split(real, [3] + [self.batch] * len(self.recipe.loss_weights), 1)
-        gathered, feeds = [tf.gather(table, rows) for table in data], len(self.recipe.feeds)
-        batches = Batch(gathered[:feeds], gathered[feeds:], row_weights, sizes, rates, offsets)
-        states, made = loop(state, steps, marks, batches, self.pools)
-        return [states[:count], *(values[:steps] for values in made)]
+        loop = (
+            tf.function(self._loop, autograph=False, jit_compile=True) if self.xla else self._loop
+        )
+        gathered = [tf.gather(table, whole[:, : self.batch]) for table in data]
+        return loop(state, marks, whole, real, gathered, self.pools)
 
-    def _loop(self, state: Any, steps: Any, marks: Any, batches: Batch, pools: Any) -> Any:
+    def _loop(self, state: Any, marks: Any, whole: Any, real: Any, data: Any, pools: Any) -> Any:
+        _, sizes, offsets = tf.split(whole, [self.batch, 1, len(self.pools)], 1)
+        rates, *row_weights = tf.split(real, [3] + [self.batch] * len(self.recipe.loss_weights), 1)
+        steps, feeds = marks[-1], len(self.recipe.feeds)
+        batches = Batch(data[:feeds], data[feeds:], row_weights, sizes, rates, offsets)
+
         def take_step(step: Any, state: Any, kept: Any) -> Any:
             batch = tf.nest.map_structure(lambda values: tf.gather(values, step), batches)
             state, made = self._step(state, batch, pools)
@@ -119,7 +127,7 @@ class Loop:
         _, states, _, _, kept = tf.while_loop(
             lambda _, __, step, *___: step < steps, reach_mark, start
         )
-        return states.stack(), [own.stack() for own in kept]
+        return [states.stack(), *(own.stack() for own in kept)]
 
     def _step(
         self, state: list[tf.Tensor], batch: Batch, pools: Any
@@ -144,9 +152,8 @@ class Loop:
         return self.step.update([weights, *state[1:]], gradient, batch.rates), made
 
 
-def _pad(values: tf.Tensor, room: int) -> tf.Tensor:
-    if values.shape[0] == room:
-        return values
-    missing = room - (values.shape[0] or tf.shape(values)[0])
-    padded = tf.pad(values, [[0, missing]] + [[0, 0]] * (values.shape.rank - 1))
-    return tf.ensure_shape(padded, (room, *values.shape[1:]))
+def _pad(values: tf.Tensor, rows: int) -> tf.Tensor:
+    missing = rows - values.shape[0]
+    return (
+        tf.pad(values, [[0, missing]] + [[0, 0]] * (values.shape.rank - 1)) if missing else values
+    )

@@ -9,9 +9,9 @@ import tensorflow as tf
 from dualfit.graph.checks import Array
 from dualfit.graph.recipe import Recipe
 from dualfit.graph.shapes import is_by_row
-from dualfit.graph.trees import leaves, refill
+from dualfit.graph.trees import leaves
 from dualfit.trainer import Block, Data, Forward, Result, Trainer, round_up
-from dualfit_tensorflow.devices import find_devices, graph_of, placed_on, spec_of
+from dualfit_tensorflow.devices import find_devices, graph_of, placed_on, spec_of, tensor_of
 from dualfit_tensorflow.loop import Loop
 from dualfit_tensorflow.program import Program
 from dualfit_tensorflow.step import Step, weights_of
@@ -20,7 +20,6 @@ from dualfit_tensorflow.step import Step, weights_of
 # what stock Keras spends on about this many steps. The two modes round differently, so the choice
 # rests on the plan alone: never on timing, or on what is already compiled.
 XLA_FROM_STEPS = 300
-_INLINE = "SINGLE_THREADED_EXECUTOR"
 
 
 class TensorFlowTrainer(Trainer):
@@ -47,26 +46,20 @@ class TensorFlowTrainer(Trainer):
             batch, xla = block.rows.shape[2], block.planned >= XLA_FROM_STEPS
             short = block.last_batch if self.recipe.mixes_rows else batch
             loop: Loop = self._loop(batch, short, xla, block.keep_outputs)
-            # Around XLA's one kernel there is too little to be worth handing to other threads.
-            with tf.experimental.function_executor_type(
-                _INLINE if xla and self.device == "cpu" else ""
-            ):
-                return loop.run(state, self._on_device(data), block)
+            return loop.run(state, self._on_device(data), block)
 
     def forward(self, weights: Array, data: Data) -> Forward:
         with placed_on(self.device):
             if weights is not self._held[0]:
-                self._held = (weights, tf.constant(weights))
+                self._held = (weights, tensor_of(weights))
             # TensorFlow's CPU kernels keep about a megabyte for each number of rows they meet.
             rows = len(data)
             padding = 0 if self.recipe.mixes_rows else round_up(rows) - rows
-            pairs = zip(data.noise, self._noise_is_by_row, strict=True)
-            noise = [_padded(values, padding * by_row) for values, by_row in pairs]
+            noise = map(_padded, data.noise, (padding * by_row for by_row in self._noise_is_by_row))
             predictor = self._predictor(len(weights) > 1)
             results = predictor(self._held[1], *noise, *self._on_device(data, padding))
             arrays = [values.numpy() for values in results]
-        unpadded = (values[:, :rows] if values.ndim > 1 else values for values in arrays)
-        return Forward(**refill(self.recipe.graph.outputs, unpadded))
+        return Forward.of(self.recipe, [a[:, :rows] if a.ndim > 1 else a for a in arrays])
 
     def _on_device(self, data: Data, padding: int = 0) -> Any:
         key = (self.name, self.device, padding)
@@ -76,7 +69,7 @@ class TensorFlowTrainer(Trainer):
 
 
 def _padded(values: Array, padding: int) -> tf.Tensor:
-    return tf.constant(np.concatenate([values, values[:padding]]) if padding else values)
+    return tensor_of(np.concatenate([values, values[:padding]]) if padding else values)
 
 
 def _trace(recipe: Recipe, program: Program, several: bool) -> Any:

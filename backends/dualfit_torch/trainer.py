@@ -40,7 +40,6 @@ class TorchTrainer(Trainer):
         self._moves_statistics = bool(recipe.graph.updates) or recipe.mixes_rows  # in training
         self._by_row = [is_by_row(tensor.dims) for tensor in leaves(recipe.graph.inputs)]
         self._results = [(known(x.dims), x.dtype, x.ndim > 0) for x in leaves(recipe.graph.outputs)]
-        self._counts = [len(recipe.graph.outputs[key]) for key in ("outputs", "penalties")]
         # Rows are predicted in pieces whose widest layer fits a CPU's cache, or fills a GPU.
         self._piece = max(64, (2**24 if self._gpu else 2**18) // recipe.widest)
         self._predictors: dict[int, _Predictor] = {}
@@ -109,12 +108,7 @@ class TorchTrainer(Trainer):
                         result[member] = values
         if not self._cpu:
             results = [result.numpy(force=True) for result in results]
-        outputs, penalties = self._counts
-        return Forward(
-            results[:outputs],
-            results[outputs + penalties :],
-            results[outputs : outputs + penalties],
-        )
+        return Forward.of(self.recipe, results)
 
     def _record(self, size: int, inputs: list[Any]) -> "_Predictor":
         if len(self._predictors) == MAX_PREDICTORS:

@@ -75,7 +75,7 @@ class Description:
         if field and (
             name not in (settings := own.setdefault("_settings", {})) or name in self._mutable
         ):
-            if value is not None or field.default is not None:
+            if value is not field.default:
                 value = self._checks[name](f"{owner}'s {name}", value)
             own[name] = settings[name] = value
         elif self._ordinary:
