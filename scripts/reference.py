@@ -8,11 +8,13 @@ import dualfit
 from dualfit.porting.findings import Finding
 from dualfit.tables.model import TableModel
 
-MODULES = ["layers", "losses", "metrics", "optimizers", "optimizers.schedules", "callbacks"]
-MODULES += ["initializers", "regularizers", "utils", "datasets"]
+MODULES = ["layers", "activations", "losses", "metrics", "optimizers", "optimizers.schedules"]
+MODULES += ["callbacks", "initializers", "regularizers", "random", "saving", "utils", "datasets"]
 SECTIONS = {
     "Models": [
+        "Model",
         "Sequential",
+        "Variable",
         "load",
         "set_backend",
         "History",
@@ -34,29 +36,18 @@ SECTIONS = {
     ],
 }
 # Methods that are for backends and the fit loop, not for users.
-INNER = {
-    "blueprint",
-    "recipe",
-    "trainer",
-    "network",
-    "state",
-    "flat_layers",
-    "function",
-    "truncate",
-}
-INNER |= {"output_shape", "weight_specs", "moments", "rates", "slots", "coupled", "claim", "steer"}
-INNER |= {
-    "draw",
-    "formula",
-    "check",
-    "totals",
-    "result",
-    "factors",
-    "select",
-    "around",
-    "from_json",
-}
-INNER |= {"given", "members", "set_model", "set_params"}
+INNER = """
+    accumulate acts_in_training all_layers around array build_for build_from_data chain check
+    check_build_shape check_input checked claim clip_each compiled_settings coupled draw
+    effect_on_shift ends ensure_inputs formula from_json from_totals given graph has_inputs
+    has_statistics hold hold_flat_slots index_limit is_copy_of is_drawn label members mixes_rows
+    name_in_model needs_batches note_call output_dims own_weights rates restart row_shape run_call
+    runs_users_code scaling select set_model set_params set_slots settle shift slots slots_of
+    start_values steer step sublayers take_ends take_graph take_named_ends take_ownership
+    take_weight totals truncate type_name unbuilt_on_error unchanged_on_error update values operate
+    compute_dtype variable_dtype variables trainable_variables non_trainable_variables nonlinearity
+"""
+BASES = ("Exchangeable", "Network", "_DenseEstimator")  # whose methods are listed with their heir
 
 
 def signature(name: str, thing: Any, inherited: frozenset[str] = frozenset()) -> str:
@@ -72,25 +63,37 @@ def signature(name: str, thing: Any, inherited: frozenset[str] = frozenset()) ->
 
 
 def entry(thing: Any, family: Any = None) -> Iterator[str]:
-    shared = frozenset(getattr(family, "_fields", ())) if family is not thing else frozenset()
+    shared = (
+        frozenset(getattr(family, "setting_fields", ())) if family is not thing else frozenset()
+    )
     yield f"### {thing.__name__}\n\n`{signature(thing.__name__, thing, shared)}`\n"
     yield f"{inspect.getdoc(thing)}\n"
     if not inspect.isclass(thing):
         return
-    owners = [
-        thing,
-        *(base for base in thing.__mro__ if base.__name__ in ("Learner", "_DenseEstimator")),
-    ]
+    inherits = thing is not dualfit.Sequential
+    owners = [thing, *(base for base in thing.__mro__ if inherits and base.__name__ in BASES)]
     methods = [
         f"- `{signature(name, member)}`: {' '.join(member.__doc__.split())}"
         for owner in owners
         for name in vars(owner)
-        if name[0] != "_" and name not in INNER and not name.endswith("_request")
+        if name[0] != "_" and name not in INNER.split() and not name.endswith("_request")
         if inspect.isroutine(member := getattr(thing, name)) or isinstance(member, property)
         if member.__doc__
     ]
     if methods:
         yield "\n".join(methods) + "\n"
+
+
+def ops() -> Iterator[str]:
+    """List the ops: in a line each if they have more to say than their names do."""
+    every = {name: getattr(dualfit.ops, name) for name in dualfit.ops.__all__}
+    plain = [f"`{name}`" for name, op in every.items() if not inspect.isfunction(op)]
+    yield f"## dualfit.ops\n\n{inspect.getdoc(dualfit.ops)}\n"
+    yield f"On each value of one tensor or two: {', '.join(plain)}.\n"
+    for name, op in every.items():
+        if inspect.isfunction(op):
+            yield f"- `{signature(name, op)}`: {op.__doc__}"
+    yield ""
 
 
 def reference() -> str:
@@ -101,7 +104,11 @@ def reference() -> str:
             lines += entry(getattr(dualfit, thing) if isinstance(thing, str) else thing)
     for name in MODULES:
         module = __import__(f"dualfit.{name}", fromlist=["__all__"])
-        things = [t for n in module.__all__ if callable(t := getattr(module, n)) and n != "History"]
+        things = [
+            t
+            for n in module.__all__
+            if callable(t := getattr(module, n)) and n not in ("History", "swish")
+        ]
         classes = [t for t in things if inspect.isclass(t)]
         family = max(
             classes, key=lambda base: sum(issubclass(c, base) for c in classes), default=None
@@ -109,7 +116,7 @@ def reference() -> str:
         lines.append(f"## dualfit.{name}\n")
         for thing in sorted(things, key=lambda t: t is not family):
             lines += entry(thing, family)
-    return "\n".join(lines)
+    return "\n".join([*lines, *ops()])
 
 
 if __name__ == "__main__":

@@ -26,6 +26,8 @@ KERAS_SCRIPTS = {
     "binary": (0.94, 1),
     "digits": (0.94, 1),
     "imbalanced": (0.7, 1),
+    "autoencoder": (0.35, 0.7),
+    "quantiles": (0.72, 0.88),
 }
 
 
