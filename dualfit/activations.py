@@ -113,6 +113,8 @@ class Nonlinearity(NamedTuple):
     @classmethod
     def rectifier(cls, slope: float, ceiling: float | None, threshold: float) -> "Nonlinearity":
         """Return the simplest rectifier that has some numbers."""
+        slope, threshold = checks.real("negative_slope", slope), checks.real("threshold", threshold)
+        ceiling = None if ceiling is None else checks.real("max_value", ceiling)
         if ceiling is not None or threshold:
             return cls("bounded_relu", slope, ceiling, threshold)
         return cls("leaky_relu" if slope else "relu", slope)

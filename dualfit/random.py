@@ -31,7 +31,8 @@ Seed = SeedGenerator | int | None
 
 
 def _rule(*, shape: tuple[Any, ...], distribution: str, rate: float, seed: int | None) -> Dims:
-    checks.one_of(*DISTRIBUTIONS)("distribution", distribution)
+    if distribution not in DISTRIBUTIONS:
+        raise checks.refuse("distribution", f"one of {DISTRIBUTIONS}", distribution)
     checks.fraction("rate", rate)
     checks.index("seed", seed or 0)
     return lengths_of(shape)

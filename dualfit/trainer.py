@@ -25,6 +25,7 @@ BUILT_IN = ("torch", "tensorflow")
 
 # A model with fewer parameters leaves a GPU waiting on each launch, so "auto" keeps it on the CPU.
 GPU_FROM_PARAMETERS = 100_000
+KEPT_PARAMETERS = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +203,15 @@ def _find_device(backend: Backend, device: str) -> str:
     return wanted
 
 
+_kept = 0  # parameters of the trainers that have been made since all were dropped
+
+
 @functools.lru_cache(maxsize=32)
 def get_trainer(backend: Backend, recipe: Recipe, device: str) -> Trainer:
-    """Return the trainer for a recipe. Only the most recently used are kept."""
+    """Return the trainer for a recipe. Only the most recently used are kept, and few large ones."""
+    global _kept
+    _kept += recipe.size
+    if _kept > max(KEPT_PARAMETERS, 4 * recipe.size):  # one model may well need four
+        get_trainer.cache_clear()
+        _kept = recipe.size
     return trainer_class(backend)(recipe.own(), choose_device(backend, device, recipe.size))

@@ -37,7 +37,7 @@ SECTIONS = {
 }
 # Methods that are for backends and the fit loop, not for users.
 INNER = """
-    accumulate acts_in_training all_layers around array build_for build_from_data chain check
+    accumulate acts_in_training all_layers around array build_for build_from_data refresh check
     check_build_shape check_input checked claim clip_each compiled_settings coupled draw
     effect_on_shift ends ensure_inputs formula from_json from_totals given graph has_inputs
     has_statistics hold hold_flat_slots index_limit is_copy_of is_drawn label members mixes_rows

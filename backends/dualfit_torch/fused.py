@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from dualfit.optimizers import Adam
-from dualfit_torch.kernels import Call
+from dualfit_torch.kernels import Replay
 
 # The core corrects Adam's bias, in each step's rates. This late in a run, torch's correction is 1.
 _LATE = 2.0**60
 
 
-def fused_update(optimizer: object, state: Tensor, gradient: Tensor, rates: Tensor) -> list[Call]:
-    """Return the update for each slot of `rates`; or none, if the kernel does not cover it."""
+def fused_update(optimizer: object, state: Tensor, gradient: Tensor, rates: Tensor) -> list[Replay]:
+    """Return the update for each place of `rates`; or none, if the kernel does not cover it."""
     # It takes its rates as Python's numbers, so one set of them, and from the CPU.
     if not isinstance(optimizer, Adam) or not state.is_cpu or len(gradient) > 1:
         return []
@@ -28,7 +28,7 @@ def fused_update(optimizer: object, state: Tensor, gradient: Tensor, rates: Tens
     )
     beta_1, beta_2, amsgrad = optimizer.beta_1, optimizer.beta_2, optimizer.amsgrad
 
-    def for_slot(own: Tensor) -> Call:
+    def for_place(own: Tensor) -> Replay:
         numbers = own[0].numpy().data
 
         def update() -> None:
@@ -45,4 +45,4 @@ def fused_update(optimizer: object, state: Tensor, gradient: Tensor, rates: Tens
 
         return update
 
-    return list(map(for_slot, rates))
+    return list(map(for_place, rates))

@@ -11,7 +11,7 @@ from torch import Tensor
 from dualfit.graph.trees import leaves, map_leaves
 from dualfit_torch.recording import Kernel, View, writing_form
 
-Call = Callable[[], object]
+Replay = Callable[[], object]
 
 # torch's Python functions of these names take their operators' arguments, and start sooner.
 _FUNCTIONS = (
@@ -22,7 +22,7 @@ _ARITHMETIC = ("add", "sub", "mul", "div")
 _writing_form = functools.cache(writing_form)
 
 
-def bind(kernel: Kernel, tensor_of: Callable[[View], Tensor]) -> Call:
+def bind(kernel: Kernel, tensor_of: Callable[[View], Tensor]) -> Replay:
     """Return a function that makes a call."""
     parts = (kernel.args, kernel.kwargs, kernel.results)
     args, kwargs, results = map_leaves(lambda x: tensor_of(x) if isinstance(x, View) else x, parts)
@@ -56,24 +56,24 @@ def _compute_and_copy(op: Any, args: Any, kwargs: Any, results: list[Tensor | No
             kept.copy_(made)
 
 
-def _relu(out: Tensor, x: Tensor) -> Call:
+def _relu(out: Tensor, x: Tensor) -> Replay:
     if out is x:
         return functools.partial(torch.relu_, x)
     return functools.partial(torch.clamp_min, x, 0, out=out)
 
 
-def _clone(out: Tensor, x: Tensor, **_: Any) -> Call:
+def _clone(out: Tensor, x: Tensor, **_: Any) -> Replay:
     return functools.partial(Tensor.copy_, out, x)
 
 
-def _sum(out: Tensor, x: Tensor, axes: Any = None, *_: Any, **settings: Any) -> Call | None:
+def _sum(out: Tensor, x: Tensor, axes: Any = None, *_: Any, **settings: Any) -> Replay | None:
     """The sum of a small matrix's rows, as a bias's gradient is, starts sooner as a product."""
     if axes != [0] or x.ndim != 2 or settings or not x.is_floating_point() or x.numel() > 2**13:
         return None
     return functools.partial(torch.mm, x.new_ones(1, len(x)), x, out=out.view(1, -1))
 
 
-def _product(out: Tensor, left: Tensor, right: Tensor) -> Call | None:
+def _product(out: Tensor, left: Tensor, right: Tensor) -> Replay | None:
     if left.shape[-1] == 1 and out.numel() > 2**12:  # an outer product, which BLAS is slow at
         return functools.partial(torch.mul, left, right, out=out)
     if out.ndim == 3 and out.shape[-1] == 1:  # a stack's products are quick only with long rows
@@ -83,7 +83,7 @@ def _product(out: Tensor, left: Tensor, right: Tensor) -> Call | None:
 
 def _with_onednn(
     out: Tensor, bias: Tensor | None, left: Tensor, right: Tensor, **scales: Any
-) -> Call | None:
+) -> Replay | None:
     """Multiply with oneDNN, the other library inside torch, where that is faster.
 
     torch.mm calls MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast
@@ -117,7 +117,7 @@ def _amd_with_avx512() -> bool:
     return wide and amd and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
-_SPECIAL: dict[str, Callable[..., Call | None]] = {
+_SPECIAL: dict[str, Callable[..., Replay | None]] = {
     "relu": _relu,
     "clone": _clone,
     "_to_copy": _clone,

@@ -12,12 +12,12 @@ from dualfit.graph.shapes import known
 from dualfit.graph.tensors import Tensor as Symbolic
 from dualfit.trainer import Block, Result
 from dualfit_torch.fused import fused_update
-from dualfit_torch.kernels import Call
+from dualfit_torch.kernels import Replay
 from dualfit_torch.step import Step
 from dualfit_torch.tape import Tape, staged
 
 # Staging costs about as much as one small step, so it is shared by up to this many.
-MAX_SLOTS = 32
+MAX_STAGED = 32
 
 
 class Loop:
@@ -31,10 +31,10 @@ class Loop:
             1 + len(recipe.slots), members, recipe.size, dtype=dtype, device=device
         )
         self.gradient = torch.zeros_like(self.state[0])
-        self.slots = _slots(step, members * batch)
+        self.staged_steps = _staged_steps(step, members * batch)
 
         def stage(shape: tuple[int, ...], kind: torch.dtype = dtype) -> Tensor:
-            return staged(self.slots, (members, *shape), kind, device)
+            return staged(self.staged_steps, (members, *shape), kind, device)
 
         def stage_like(tensor: Symbolic) -> Tensor:
             shape = tuple(batch if length is None else length for length in tensor.shape)
@@ -53,8 +53,19 @@ class Loop:
             size = tensor[0, 0].numel()
             pool = torch.from_numpy(noise_pool(noise.distribution, noise.rate, size, recipe.dtype))
             self.pools.append(pool.to(device).unfold(0, size, 1))
-        self.tapes: dict[int, list[Tape]] = {}  # by the number of rows
-        self._calls: dict[int, list[list[Call]]] = {}
+        self._calls: dict[int, list[list[Replay]]] = {}  # by the number of rows
+        self._update = self._record_update()
+
+    def _record_update(self) -> list[list[Replay]]:
+        """Record the update, and check it on values that are all of one size, and none zero."""
+        shared = [self.state, self.gradient]
+        for tensor in (*shared, self.rates):
+            values = torch.linspace(0.25, 0.5, tensor.numel(), device=tensor.device)
+            tensor.copy_(values.view(tensor.shape))
+        fused = fused_update(self.recipe.optimizer, self.state, self.gradient, self.rates)
+        calls = Tape(self.step.update, shared, [self.rates], row_axis=2, shortcut=fused).calls
+        self.gradient.zero_()  # and it stays so for what does not train
+        return calls
 
     def run(self, state: Tensor, x: list[Tensor], y: list[Tensor], block: Block) -> Result:
         """Take a block's steps. On a GPU nothing waits for the device until the end."""
@@ -73,8 +84,8 @@ class Loop:
         tables = list(zip([*x, *y], [*self.x, *self.y], strict=True))
 
         self.state.copy_(state)
-        for start in range(0, steps, self.slots):
-            count = min(self.slots, steps - start)
+        for start in range(0, steps, self.staged_steps):
+            count = min(self.staged_steps, steps - start)
             part = slice(start, start + count)
             chosen = rows[part].view(-1)
             for table, own in tables:
@@ -85,11 +96,11 @@ class Loop:
                 own[:count] = row_weights[number, part]
             self.rates[:count] = rates[part]
 
-            for slot, size in enumerate(sizes[part]):
-                for call in (self._calls.get(size) or self._record(size))[slot]:
+            for place, size in enumerate(sizes[part]):
+                for call in (self._calls.get(size) or self._record(size))[place]:
                     call()
-                if start + slot in marked:
-                    marked[start + slot].copy_(self.state)
+                if start + place in marked:
+                    marked[start + place].copy_(self.state)
 
             for call in self._adding_up:
                 call()
@@ -99,7 +110,7 @@ class Loop:
         made = [kept.numpy(force=True) for kept in outputs]
         return Result(states.numpy(force=True), terms.numpy(force=True), made)
 
-    def _record(self, size: int) -> list[list[Call]]:
+    def _record(self, size: int) -> list[list[Replay]]:
         """Record the step for a number of rows, on the inputs that are staged."""
         by_row = [noise.by_row for noise in self.recipe.noises]
         noise = [
@@ -107,17 +118,12 @@ class Loop:
         ]
         rest = [own[:, :, :size] for own in (*self.x, *self.y, *self.row_weights, *self.outputs)]
         shared = [self.state, self.gradient]
-        fused = fused_update(self.recipe.optimizer, *shared, self.rates)
-        self.tapes[size] = [
-            Tape(self.step.differentiate, shared, [*noise, *rest, self.terms], row_axis=1),
-            Tape(self.step.update, shared, [self.rates], row_axis=2, shortcut=fused),
-        ]
-        first, second = (tape.calls for tape in self.tapes[size])
-        self._calls[size] = list(map(list.__add__, first, second))
+        first = Tape(self.step.differentiate, shared, [*noise, *rest, self.terms], row_axis=1).calls
+        self._calls[size] = list(map(list.__add__, first, self._update))
         return self._calls[size]
 
     @functools.cached_property
-    def _adding_up(self) -> list[Call]:
+    def _adding_up(self) -> list[Replay]:
         """The calls that get the staged steps' losses from their outputs, if the steps do not."""
         if self.step.loss_alone is None:
             return []
@@ -132,14 +138,14 @@ def _gather(table: Tensor, rows: Tensor, out: Tensor) -> None:
         out.copy_(table.index_select(0, rows).view(out.shape))
 
 
-def _slots(step: Step, rows: int) -> int:
+def _staged_steps(step: Step, rows: int) -> int:
     """Choose how many steps to stage: on a CPU, few enough to stay in its cache."""
     inputs = step.recipe.graph.inputs
     # Outputs weigh more, so that torch never splits one step's sum of losses among its threads.
     values = rows * (
         _width([*inputs["x"], *inputs["noise"]]) + 8 * max(1, _width(step.recipe.outputs))
     )
-    return int(np.clip((2**18 if step.device.type == "cpu" else 2**24) // values, 1, MAX_SLOTS))
+    return int(np.clip((2**18 if step.device.type == "cpu" else 2**24) // values, 1, MAX_STAGED))
 
 
 def _width(tensors: list[Symbolic]) -> int:

@@ -94,7 +94,7 @@ class _Mover:
                 return view
             strides = iter(stride for _, stride in source.layout)
             own = tuple([next(strides) if length > 1 else 1 for length in view.shape])
-            return dataclasses.replace(source, shape=view.shape, strides=own)
+            return View(source.storage, source.dtype, source.offset, view.shape, own)
 
         for reader in readers:
             self.kernels[reader] = self.kernels[reader].moved(from_source)

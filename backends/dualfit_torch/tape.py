@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from dualfit_torch import kernels, recording, rewrites
-from dualfit_torch.kernels import Call
+from dualfit_torch.kernels import Replay
 from dualfit_torch.recording import View
 
 Work = Callable[[list[Tensor], list[Tensor]], None]
@@ -23,23 +23,23 @@ Work = Callable[[list[Tensor], list[Tensor]], None]
 ROUNDINGS = 2**10
 
 
-def staged(slots: int, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Return zeros with a leading axis of slots, one for each of several steps."""
+def staged(steps: int, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Return zeros with a leading axis for several steps, each in a place of its own."""
     size = math.prod(shape)
-    # A matrix product may round by alignment, so every slot gets the same.
-    padded = torch.zeros(slots, -(-size // 16) * 16, dtype=dtype, device=device)
-    return padded[:, :size].view(slots, *shape)
+    # A matrix product may round by alignment, so every place gets the same.
+    padded = torch.zeros(steps, -(-size // 16) * 16, dtype=dtype, device=device)
+    return padded[:, :size].view(steps, *shape)
 
 
 class Tape:
     """`work(shared, own)` reads and writes some tensors, and has no other effect.
 
-    All steps have the `shared` ones. Each has its `own` slot of the `by_step` ones. When the tape
-    is made, the first slot must hold real inputs, whose rows lie along `row_axis`.
+    All steps have the `shared` ones. Each has its `own` place of the `by_step` ones. When the tape
+    is made, the first place must hold real inputs, whose rows lie along `row_axis`.
 
     A recording can be silently wrong, so it is checked against the work itself. If it differs, or
     the work cannot be recorded, each step does the work eagerly instead. A `shortcut`, with a call
-    for each slot, stands in for the recording and is checked alike.
+    for each place, stands in for the recording and is checked alike.
     """
 
     def __init__(
@@ -48,10 +48,10 @@ class Tape:
         shared: list[Tensor],
         by_step: list[Tensor],
         row_axis: int,
-        shortcut: Sequence[Call] = (),
+        shortcut: Sequence[Replay] = (),
     ) -> None:
         self._work, self._shared, self._by_step = work, shared, by_step
-        self.slots = len(by_step[0])
+        self.staged_steps = len(by_step[0])
         self._tensors = [*shared, *(tensor[0] for tensor in by_step)]
         real = [tensor.clone() for tensor in self._tensors]
         try:
@@ -59,20 +59,23 @@ class Tape:
             self.is_replayed = self._tensors[0].is_meta or self._agrees(real)
         except (recording.NotReplayableError, RuntimeError, TypeError, AttributeError):
             self.is_replayed = False
+        finally:
+            self._fill(real)
         if not self.is_replayed:
-            self.calls = [[functools.partial(self._eagerly, slot)] for slot in range(self.slots)]
-        self._fill(real)
+            self.calls = [
+                [functools.partial(self._eagerly, place)] for place in range(self.staged_steps)
+            ]
 
     def _fill(self, values: list[Tensor]) -> None:
         for tensor, own in zip(self._tensors, values, strict=True):
             tensor.copy_(own)
 
-    def _eagerly(self, slot: int) -> None:
-        views = [[View.of(t) for t in self._shared], [View.of(t[slot]) for t in self._by_step]]
+    def _eagerly(self, place: int) -> None:
+        views = [[View.of(t) for t in self._shared], [View.of(t[place]) for t in self._by_step]]
         with _with_autograd():
             self._work(*([view.tensor() for view in own] for own in views))
 
-    def _record(self, row_axis: int) -> list[list[Call]]:
+    def _record(self, row_axis: int) -> list[list[Replay]]:
         # Other values than it will be checked on, but ones that are sure to be valid as indices.
         for tensor in self._shared:
             tensor.zero_()
@@ -86,13 +89,13 @@ class Tape:
             recorded = recording.record(lambda: self._work(shared, own))
         return self._bind(rewrites.shortened(recorded, {view.storage for view in views}))
 
-    def _bind(self, recorded: list[recording.Kernel]) -> list[list[Call]]:
-        """Return the calls for each slot. Those that touch no slot's own memory serve for all."""
+    def _bind(self, recorded: list[recording.Kernel]) -> list[list[Replay]]:
+        """Return the calls for each place. Those that touch no place's own memory serve for all."""
         steps = {tensor.untyped_storage(): tensor.stride(0) for tensor in self._by_step}
         tensor_of = functools.cache(View.tensor)
 
-        def in_slot(slot: int, view: View) -> Tensor:
-            shift = slot * steps.get(view.storage, 0)
+        def in_place(place: int, view: View) -> Tensor:
+            shift = place * steps.get(view.storage, 0)
             return tensor_of(
                 dataclasses.replace(view, offset=view.offset + shift) if shift else view
             )
@@ -100,10 +103,10 @@ class Tape:
         by_kernel = []
         for kernel in recorded:
             differs = any(view.storage in steps for view in kernel.reads + kernel.writes)
-            slots = range(self.slots if differs else 1)
-            calls = [kernels.bind(kernel, functools.partial(in_slot, slot)) for slot in slots]
-            by_kernel.append(calls if differs else calls * self.slots)
-        return [[calls[slot] for calls in by_kernel] for slot in range(self.slots)]
+            places = range(self.staged_steps if differs else 1)
+            calls = [kernels.bind(kernel, functools.partial(in_place, place)) for place in places]
+            by_kernel.append(calls if differs else calls * self.staged_steps)
+        return [[calls[place] for calls in by_kernel] for place in range(self.staged_steps)]
 
     def _agrees(self, inputs: list[Tensor]) -> bool:
         self._fill(inputs)

@@ -37,7 +37,8 @@ class TorchTrainer(Trainer):
                 self._loop = functools.lru_cache(4)(functools.partial(Loop, step))
         self._weights = self._empty((recipe.size,), recipe.dtype)
         self._held: Array | None = None  # the array that _weights is a copy of
-        self._moves_statistics = bool(recipe.graph.updates) or recipe.mixes_rows  # in training
+        # Called as in training, a layer such as batch normalisation writes to `_weights`.
+        self._may_write_weights = bool(recipe.graph.updates) or recipe.mixes_rows
         self._by_row = [is_by_row(tensor.dims) for tensor in leaves(recipe.graph.inputs)]
         self._results = [(known(x.dims), x.dtype, x.ndim > 0) for x in leaves(recipe.graph.outputs)]
         # Rows are predicted in pieces whose widest layer fits a CPU's cache, or fills a GPU.
@@ -92,7 +93,7 @@ class TorchTrainer(Trainer):
             if given is not self._held:
                 self._held = None
                 self._weights[:] = weights[member]
-                self._held = given if members == 1 and not self._moves_statistics else None
+                self._held = given if members == 1 and not self._may_write_weights else None
             for start in range(0, rows, piece):
                 count = min(piece, rows - start)
                 part = inputs

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Container, Mapping
-from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform, get_args
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, Self, TypeVar, cast, dataclass_transform, get_args
 
 from dualfit.errors import SettingError, nearest
 from dualfit.graph import clock
@@ -38,7 +38,8 @@ class Description:
     _mutable: ClassVar[tuple[str, ...]] = ()
     _extensible: ClassVar[bool] = False
     _ordinary: ClassVar[bool] = False
-    _unwatched: ClassVar[Container[str]] = ()
+    _unwatched: ClassVar[frozenset[str]] = frozenset({"_settings"})  # kept by dualfit for itself
+    revised = 0  # the clock's stamp of the last change that bears on a trace
 
     def __init_subclass__(cls, ordinary: bool = False, abstract: bool = False) -> None:
         users = not cls.__module__.startswith("dualfit.")
@@ -172,7 +173,7 @@ def resolve(family: type[D], label: str, value: Any, aliases: Mapping[str, str] 
     if not isinstance(value, str) or not isinstance(config, dict):
         kind = family.__name__.lower()
         raise refuse(label, f"one of dualfit's {kind} objects, or its name", value)
-    members = _members_by_name(family, len(_CLASSES))
+    members = _members_by_name(cast(Any, family), len(_CLASSES))
     member: type[D] | None = members.get(aliases.get(value.lower(), value).lower().replace("_", ""))
     if member is None:
         names = [*(snake_case(known.__name__) for known in members.values()), *aliases]

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from dualfit.errors import SettingError
 from dualfit.graph.context import active_trace
+from dualfit.graph.operations import as_symbolic
 from dualfit.graph.tensors import Node, Tensor, Value
 from dualfit.graph.trees import Tree, leaves, map_leaves
 from dualfit.graph.variables import Variable
@@ -74,8 +77,12 @@ class Graph:
 
     def __call__(self, inputs: Tree, apply: Apply | None = None) -> Tree:
         """Call each node's op or layer again: on arrays, or on other symbolic tensors."""
+        if trace := active_trace():  # even constants, so that tracing computes nothing large
+            inputs = map_leaves(
+                lambda x: as_symbolic(x) if isinstance(x, np.ndarray) else x, inputs
+            )
         values = self.run(inputs, apply or call_again)
-        if trace := active_trace():
+        if trace:
             trace.losses += values(self.losses)
             for variable, tensor in self.updates.items():
                 variable.assign(values[tensor])

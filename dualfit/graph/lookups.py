@@ -3,11 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
+from dualfit.graph.context import Trace
 from dualfit.graph.graphs import Graph, call_again, nodes_behind
 from dualfit.graph.lowering import layer_of, op_name
 from dualfit.graph.operations import dims_of, kind_of
 from dualfit.graph.tensors import OPS, Node, Tensor
-from dualfit.graph.trees import Tree, leaves
+from dualfit.graph.tracing import trace_graph
+from dualfit.graph.trees import Tree, leaves, map_leaves
 from dualfit.graph.variables import Variable
 
 _MOVES = ("slice", "select", "reshape", "squeeze", "expand_dims", "transpose")
@@ -38,7 +40,7 @@ def _site(node: Node) -> _Site | None:
         return None
     if name == "sparse_from_logits":
         return _Site(1, range(length), "sparse_categorical_crossentropy")
-    if isinstance(node.args[0], Variable) and node.args[0].name == "embeddings":
+    if isinstance(node.args[0], Variable) and node.args[0].is_embedding:
         return _Site(1, range(length), "An Embedding")
     return _Site(1, range(-length, length), f"ops.{name}")
 
@@ -50,7 +52,7 @@ def _depends_on_more_than_data(node: Node) -> bool:
     return reads_weight or op_name(node) == "noise" or node.operation.mixes_rows(node)
 
 
-def unchecked_sites(graph: Graph) -> set[Node]:
+def _unchecked_sites(graph: Graph) -> set[Node]:
     """Find the lookups whose indices depend on weights, noise or other rows."""
     unknown: set[Node | None] = set()
     found = set()
@@ -64,17 +66,24 @@ def unchecked_sites(graph: Graph) -> set[Node]:
     return found
 
 
-def guarded(sites: set[Node], node: Node, args: tuple[Tree, ...], kwargs: dict[str, Any]) -> Tree:
-    """Apply a node. At one of some sites, an index out of range makes the result NaN."""
-    if node not in sites or not (site := _site(node)):
+def guarded(graph: Graph, dtype: str) -> Graph:
+    """Return a graph that gives NaN if an index that the core cannot check is out of range."""
+    sites, flags = _unchecked_sites(graph), []
+
+    def apply(node: Node, args: tuple[Tree, ...], kwargs: dict[str, Any]) -> Tree:
+        if node in sites and (site := _site(node)):
+            indices = args[site.place]
+            valid = (indices >= site.allowed.start) & (indices < site.allowed.stop)
+            flags.append(OPS["all"](valid))
+            args = (*args[: site.place], OPS["where"](valid, indices, 0), *args[site.place + 1 :])
         return call_again(node, args, kwargs)
-    indices = args[site.place]
-    valid = (indices >= site.allowed.start) & (indices < site.allowed.stop)
-    safe = OPS["where"](valid, indices, 0)
-    result = call_again(node, (*args[: site.place], safe, *args[site.place + 1 :]), kwargs)
-    if kind_of(result) != "float":
-        return result
-    return result + OPS["where"](OPS["all"](valid), 0.0, math.nan)
+
+    def results(inputs: Tree) -> Tree:
+        outputs = graph(inputs, apply)
+        mark = OPS["where"](OPS["all"](flags), 0.0, math.nan)
+        return map_leaves(lambda x: x + mark if kind_of(x) == "float" else x, outputs)
+
+    return trace_graph(results, graph.inputs, Trace(dtype)) if sites else graph
 
 
 def find_lookups(graph: Graph, data: Tree, noise: list[Tensor]) -> list[Lookup]:

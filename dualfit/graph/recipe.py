@@ -66,10 +66,7 @@ class Recipe:
         self.dtype, self.loss_weights, self.optimizer = dtype, tuple(loss_weights), optimizer
         self._trace: Callable[[], Recipe] | None = None
         self.slots = optimizer.slots if optimizer else ()
-        if sites := lookups.unchecked_sites(traced):
-            traced = lowering.rewritten(
-                traced, dtype, apply=functools.partial(lookups.guarded, sites)
-            )
+        traced = lookups.guarded(traced, dtype)
         feeds = lowering.find_feeds(traced, traced.inputs["x"])
         noise = lowering.find_noise(traced)
         self.feeds, self.noises = list(feeds.values()), list(noise.values())
@@ -88,7 +85,15 @@ class Recipe:
 
         places = {p.variable: (p.span.start, p.shape, *p[2:]) for p in self.parameters}
         rule = optimizer and optimizer.compiled_settings
-        parts = (dtype, self.size, self.loss_weights, rule, analysis.fingerprint(graph, places))
+        pools = [noise._replace(seed=None) for noise in self.noises]  # a seed only picks offsets
+        parts = (
+            dtype,
+            self.size,
+            self.loss_weights,
+            rule,
+            pools,
+            analysis.fingerprint(graph, places),
+        )
         self._key = hashlib.blake2b(repr(parts).encode()).digest()
 
     def __hash__(self) -> int:

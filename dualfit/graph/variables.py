@@ -61,6 +61,7 @@ class Variable(Operators):
         self.learned = checks.flag("trainable", trainable)  # whether unfreezing makes it train
         self.is_loose = True  # made by hand, so it belongs to any layer that has it as an attribute
         self.is_statistic = False  # if so it stays in float64, and models see it as a constant
+        self.is_embedding = False  # if so an index below 0 does not count from the end
         self.regularizer: Any = None
         self.origin: Origin | None = None
         self.model_dtype: str | None = None  # that of the models that hold it

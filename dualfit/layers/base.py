@@ -30,10 +30,8 @@ MAX_LAYERS = 1000
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
 _serials = itertools.count()
 # Attributes that dualfit keeps for itself. They hold no sublayer, and no trace depends on them.
-_BOOKKEEPING = {"_settings", "_attached", "_added_weights", "_first_call", "_graph", "_ends"}
-_BOOKKEEPING |= {"_layers", "_names", "built", "build_shape", "serial", "revised", "has_own_name"}
-_BOOKKEEPING |= {"is_placed", "input_columns", "ownership", "learner", "history", "stop_training"}
-_BOOKKEEPING |= {"optimizer", "loss", "metrics", "seed", "__dict__"}
+_BOOKKEEPING = {"_settings", "_attached", "_added_weights", "_first_call", "built", "build_shape"}
+_BOOKKEEPING |= {"serial", "revised", "has_own_name", "is_placed", "input_columns", "__dict__"}
 
 
 class Layer(Description, abstract=True):
@@ -55,15 +53,15 @@ class Layer(Description, abstract=True):
     built: bool = state(False)
     build_shape: Tree = state()  # what `build` was given
     serial: int = state(0)  # counts layers in the order they were made
-    revised: int = state(0)  # the clock's stamp of the last change that bears on its graph
     has_own_name: bool = state(False)  # whether it was given one
     is_placed: bool = state(False)  # whether a model holds it, after which its name stays
     input_columns: tuple[str, ...] | None = state()  # of the frame that it was fitted on
 
     _mutable = ("name", "trainable")
     _extensible = True
-    _unwatched = _BOOKKEEPING
+    _unwatched = frozenset(_BOOKKEEPING)
     is_input: ClassVar[bool] = False
+    is_sequential: ClassVar[bool] = False
     is_stand_in: ClassVar[bool] = False  # for users' code, in a model that came from a file
 
     def __init_subclass__(cls, **options: bool) -> None:
@@ -80,7 +78,7 @@ class Layer(Description, abstract=True):
             self.name_in_model(snake_case(type(self).__name__), placed=False)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _BOOKKEEPING:
+        if name in self._unwatched:
             object.__setattr__(self, name, value)
             return
         is_initialized = "_first_call" in self.__dict__
@@ -175,7 +173,7 @@ class Layer(Description, abstract=True):
     def _own_attributes(self) -> dict[str, Any]:
         """Return the attributes that the user has set."""
         attributes = vars(self).items()
-        kept = _BOOKKEEPING | {"name", "trainable", "input_shape", "input_dim", "code"}
+        kept = self._unwatched | {"name", "trainable", "input_shape", "input_dim"}
         return {
             name: value
             for name, value in attributes
@@ -317,7 +315,7 @@ class Layer(Description, abstract=True):
         self, args: tuple[Tree, ...], kwargs: dict[str, Tree], trace: Trace | None
     ) -> Tree:
         """Add one node for the whole layer."""
-        dtype = trace.dtype if trace else _float_dtype(args)
+        dtype = trace.dtype if trace else float_dtype_of(args)
         with activated(Trace(dtype)):  # only to learn the shapes of the outputs
             outputs = self.run_call(args, {"training": False} | kwargs)
         node = Node(self, args, kwargs, map_leaves(functools.partial(_new_like, dtype), outputs))
@@ -463,7 +461,8 @@ def _shape_of(value: Value) -> OpenShape | None:
     return tuple(value.shape) if hasattr(value, "shape") else None
 
 
-def _float_dtype(args: Tree) -> str:
+def float_dtype_of(args: Tree) -> str:
+    """Return float64 if any of some symbolic tensors has it, and otherwise float32."""
     wide = any(is_tensor(leaf) and leaf.dtype == "float64" for leaf in leaves(args))
     return "float64" if wide else "float32"
 

@@ -6,7 +6,7 @@ from dualfit import ops
 from dualfit.errors import SettingError
 from dualfit.graph.checks import Array, Shape
 from dualfit.graph.context import Trace, activated, active_trace
-from dualfit.graph.operations import KINDS, kind_of
+from dualfit.graph.operations import KINDS, as_symbolic, kind_of
 from dualfit.graph.shapes import Dims, OpenShape, check_axes, is_by_row
 from dualfit.graph.tensors import Node, Tensor, Value
 from dualfit.graph.tracing import is_tensor, is_users
@@ -26,7 +26,7 @@ class BuiltIn(Layer, abstract=True):
     takes_list: ClassVar[bool] = False
     input_kind: ClassVar[str | None] = "float"  # what inputs are cast to; None keeps their own
     only_reshapes: ClassVar[bool] = False
-    is_random: ClassVar[bool] = False  # if so training uses its formula, with the core's noise
+    is_random: ClassVar[bool] = False  # if so a backend gets its formula, with the core's noise
 
     def formula(self, inputs: Tree, training: bool) -> Value:
         """Compute the layer, short of any activation."""
@@ -75,6 +75,8 @@ class BuiltIn(Layer, abstract=True):
         kind = self.input_kind or max(map(kind_of, leaves(inputs)), key=KINDS.index)
         dtype = self.dtype if kind == "float" and not active_trace() else kind
         inputs = map_leaves(lambda x: x if kind_of(x) == kind else ops.cast(x, dtype), inputs)
+        if active_trace():  # even constants, so that tracing computes nothing large
+            inputs = map_leaves(as_symbolic, inputs)
         return Native(self)(inputs, training=in_training() and self.acts_in_training())
 
     def _require_lengths(self, shape: OpenShape, axes: Any) -> Shape:

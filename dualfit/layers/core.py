@@ -106,6 +106,7 @@ class Embedding(BuiltIn):
             regularizer=self.embeddings_regularizer,
             name="embeddings",
         )
+        self.embeddings.is_embedding = True
 
     def call(self, inputs: Value) -> Value:
         if isinstance(inputs, np.ndarray):

@@ -14,7 +14,7 @@ from dualfit.layers.base import Layer
 
 
 def _input_dtype(label: str, value: Any) -> str:
-    if value in ("string", "str", str):
+    if value is str or (isinstance(value, str) and value in ("string", "str")):
         raise SettingError(f"{label} cannot be text. Encode it as integers, for an Embedding.")
     kind = kind_of_dtype(value)
     return checks.float_dtype(label, value) if kind == "float" else kind

@@ -48,7 +48,7 @@ class Assembler:
         ):
             raise checks.refuse("config", "a result of a dualfit model's get_config()", config)
         if not 0 < len(config["layers"]) <= MAX_ENTRIES:
-            raise SettingError(f"A model can have from 1 to {MAX_LAYERS:,} layers.")
+            raise SettingError(f"A config can list from 1 to {MAX_ENTRIES:,} layers.")
         self.config, self.entries, self.backend = config, config["layers"], backend
         self.seed = checks.index("seed", config["seed"])
         self.dtype = checks.float_dtype("dtype", config["dtype"])
@@ -198,7 +198,6 @@ class Assembler:
         start = entry["initializer"]
         start = initializers.get(start) if "class_name" in start else self.decoder.value(start)
         weight = Variable(start, entry["shape"], None, entry["learned"], name=entry["name"])
-        weight.is_statistic = checks.flag("statistic", entry["statistic"])
         weight.regularizer = regularizers.get(self._setting(entry["regularizer"]))
         return weight
 

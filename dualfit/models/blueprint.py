@@ -17,7 +17,7 @@ def blueprint_of(learner: Learner, compiled: bool = True) -> Blueprint:
         learner.inputs,
         learner.outputs,
         {network: network.graph for network in networks if network.graph},
-        {network: network.layers for network in networks if hasattr(network, "add")},
+        {network: network.layers for network in networks if network.is_sequential},
         definitions_of(learner, [task] if task else []),
     )
     if not compiled:

@@ -133,7 +133,7 @@ class _Describer:
     def _network(self, layer: Network) -> dict[str, Any]:
         config = {"name": layer.name, "trainable": layer.settings["trainable"]}
         listed = [self._number(inner) for inner in layer.layers]
-        if hasattr(layer, "add"):
+        if layer.is_sequential:
             start = self.encoder.spec(layer.input) if layer.graph else None
             return {"class_name": "Sequential", "config": config, "input": start, "layers": listed}
         if layer.graph is None:
@@ -177,12 +177,15 @@ class _Describer:
         return entry
 
     def _weight(self, weight: Variable) -> dict[str, Any]:
+        if weight.is_statistic:
+            raise SettingError(
+                "A subclass of Normalization cannot be saved; hold one as an attribute."
+            )
         start = weight.initializer
         return {
             "name": weight.name,
             "shape": list(weight.shape),
             "learned": weight.learned,
-            "statistic": weight.is_statistic,
             "initializer": self.encoder.value(start)
             if isinstance(start, np.ndarray)
             else serialize(start),

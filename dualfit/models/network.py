@@ -19,6 +19,7 @@ from dualfit.graph.tracing import is_tensor, is_users, trace_graph
 from dualfit.graph.trees import Tree, leaves, map_leaves, refill
 from dualfit.graph.variables import Variable
 from dualfit.layers import Layer
+from dualfit.layers.base import float_dtype_of
 from dualfit.models.naming import name_all
 from dualfit.models.ordering import in_keras_order
 from dualfit.models.ownership import Ownership
@@ -31,6 +32,9 @@ NOT_BUILT = (
 
 class Network(Layer, ordinary=True):
     """A layer of layers that knows its inputs: from a graph, or from its first call."""
+
+    _unwatched = Layer._unwatched | {"_graph", "_ends", "_layers", "_names", "ownership", "learner"}
+    _unwatched |= {"history", "stop_training", "optimizer", "loss", "metrics", "seed"}
 
     def __init__(self, name: str | None, trainable: bool, seed: int | None, dtype: Any) -> None:
         super().__init__(name=name, trainable=trainable)
@@ -70,11 +74,18 @@ class Network(Layer, ordinary=True):
             )
         self.take_ownership()
 
+    def refresh(self) -> None:
+        """Take in whatever has been added to it, building that if need be."""
+        self.ensure_inputs()
+        if all(layer.built for layer in self.all_layers()):
+            self.take_ownership()
+        else:
+            self._build_for_training()
+
     def take_ownership(self) -> None:
         """Name any new layers, and settle the seed and the dtype of their weights."""
         layers = self.all_layers()
-        wide = self.has_inputs and any(x.dtype == "float64" for x in self.inputs)
-        self.ownership.adopt(layers, "float64" if wide else "float32")
+        self.ownership.adopt(layers, float_dtype_of(self.input if self.has_inputs else ()))
         for layer in layers:
             if not all(inner.is_placed for inner in layer.sublayers):
                 name_all(layer.sublayers)
@@ -124,8 +135,8 @@ class Network(Layer, ordinary=True):
             return trace.dtype
         if self.ownership.dtype:
             return self.ownership.dtype
-        wide = self.has_inputs and any(x.dtype == "float64" for x in self.inputs)
-        return self.ownership.dtype_among(self.all_layers()) or ("float64" if wide else "float32")
+        given = float_dtype_of(self.input if self.has_inputs else ())
+        return self.ownership.dtype_among(self.all_layers()) or given
 
     compute_dtype = variable_dtype = dtype
 

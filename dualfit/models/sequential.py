@@ -14,6 +14,7 @@ from dualfit.graph.tracing import is_tensor, is_users
 from dualfit.graph.trees import Tree
 from dualfit.layers import Activation, Dense, Embedding, Input, InputLayer, Lambda, Layer
 from dualfit.layers.activations import nonlinearity_of
+from dualfit.layers.base import float_dtype_of
 from dualfit.losses import Loss
 from dualfit.models.model import Model
 from dualfit.models.naming import Names
@@ -28,6 +29,8 @@ class Sequential(Model):
     The shape of its input comes from `Input`, from the first layer's `input_shape` or `input_dim`,
     or from the first data.
     """
+
+    is_sequential = True
 
     @checks.strict
     def __init__(
@@ -50,7 +53,7 @@ class Sequential(Model):
             self.name_in_model("sequential", placed=False)
         if not isinstance(layers, Iterable | None) or isinstance(layers, str | Tensor):
             raise checks.refuse("layers", "a list of layers, such as [Dense(1)]", layers)
-        additions = [_checked(item) for item in layers or ()]
+        additions = [_checked(item) for item in (() if layers is None else layers)]
         within = [
             inner for item in additions if isinstance(item, Layer) for inner in item.all_layers()
         ]
@@ -73,11 +76,6 @@ class Sequential(Model):
     def trainable(self) -> bool:  # type: ignore[override]
         """Whether any layer trains. Assigning sets every layer."""
         return any(layer.trainable for layer in self._layers)
-
-    @property
-    def chain(self) -> list[Layer] | None:
-        """Its layers, if they are all that it does: it is no subclass of the user's."""
-        return None if is_users(self) else self._layers
 
     def add(self, layer: "Layer | Tensor") -> None:
         """Append a layer or a model. One that is in another model too is shared with it."""
@@ -108,8 +106,7 @@ class Sequential(Model):
         self._names.give(item)
         try:
             output = _next_output(item, graph.outputs) if graph else None
-            wide = graph is not None and graph.inputs.dtype == "float64"
-            self.ownership.adopt(item.all_layers(), "float64" if wide else "float32")
+            self.ownership.adopt(item.all_layers(), float_dtype_of(graph and graph.inputs))
         except BaseException:
             self._names.release(item, was_unnamed)
             raise

@@ -28,7 +28,7 @@ def summarize(model: "Model") -> Report:
         model.ensure_inputs()
     header: Row = ("Layer", "Type", "Output shape", "Params", "Sources")
     rows = list(_rows(model, ""))
-    if _is_sequential(model) or not model.has_inputs:
+    if model.is_sequential or not model.has_inputs:
         header, rows = header[:-1], [row[:-1] for row in rows]
     notes = ["Not built yet: the input width comes from an Input or from the first data."]
     if model.has_inputs:
@@ -38,10 +38,6 @@ def summarize(model: "Model") -> Report:
         notes += [f"Optimizer: {model.optimizer!r}", f"Loss: {model.loss!r}"]
     title = f"Model: {model.name} ({backend_name(model.backend)}, {model.dtype}, seed {model.seed})"
     return Report(title, header, rows, "lllrl"[: len(header)], notes)
-
-
-def _is_sequential(layer: Layer) -> bool:
-    return isinstance(layer, Network) and hasattr(layer, "add")
 
 
 def _rows(model: Network, prefix: str) -> Iterator[Row]:
@@ -55,7 +51,7 @@ def _rows(model: Network, prefix: str) -> Iterator[Row]:
         yield "(its own weights)", "", "", f"{own:,}", ""
     for layer in model.layers:
         name = f"{prefix}{names[layer]}"
-        if isinstance(layer, Network) and _is_sequential(layer) and _is_sequential(model):
+        if isinstance(layer, Network) and layer.is_sequential and model.is_sequential:
             yield from _rows(layer, f"{name}/")
         elif graph is None:
             yield name, _kind(layer), "?", "?", ""

@@ -79,7 +79,8 @@ squared_difference = _binary("squared_difference", lambda a, b: np.square(a - b)
 
 
 def _with_number(*dims: Dims, by: float) -> Dims:
-    checks.real("by", by)
+    if type(by) is not float:
+        raise checks.refuse("by", "a float", by)
     return broadcast(*dims)
 
 
@@ -88,7 +89,8 @@ add_product = Op("add_product", lambda a, b, c, by: a + by * b * c, _with_number
 
 
 def _cast_rule(dims: Dims, *, dtype: str) -> Dims:
-    checks.one_of(*KINDS)("dtype", dtype)
+    if dtype not in KINDS:
+        raise checks.refuse("dtype", f"one of {KINDS}", dtype)
     return dims
 
 

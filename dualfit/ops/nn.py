@@ -49,7 +49,8 @@ def _with_numbers(*names: str) -> Callable[..., Dims]:
         if numbers.keys() != set(names):
             raise checks.refuse("Its settings", " and ".join(names), numbers)
         for name, number in numbers.items():
-            checks.real(name, 0 if name == "ceiling" and number is None else number)
+            if type(number) is not float and (name, number) != ("ceiling", None):
+                raise checks.refuse(name, "a float", number)
         return dims
 
     return rule

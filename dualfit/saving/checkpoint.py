@@ -106,9 +106,11 @@ def _read_embedded(name: str, path: Path) -> Checkpoint | None:
                 return None
             return from_bytes(name, archive.read(member))
     except (zipfile.BadZipFile, EOFError, RuntimeError) as error:
-        raise FileError(
-            f"{name} is cut short or damaged ({error}); copy or save it again."
-        ) from None
+        raise _damaged(name, error) from None
+
+
+def _damaged(name: str, error: Exception) -> FileError:
+    return FileError(f"{name} is cut short or damaged ({error}); copy or save it again.")
 
 
 def _check_start(name: str, start: bytes) -> None:
@@ -137,9 +139,7 @@ def from_bytes(name: str, content: bytes) -> Checkpoint:
         AttributeError,
         RecursionError,
     ) as error:
-        raise FileError(
-            f"{name} is cut short or damaged ({error}); copy or save it again."
-        ) from None
+        raise _damaged(name, error) from None
 
 
 def _header_size(content: bytes) -> int:

@@ -47,10 +47,15 @@ def load(path: Path, restore: Callable[[Checkpoint, Any, str], Any]) -> Any:
             found = Unpickler(str(path), stream, True).load()
     except OSError as error:
         raise FileError(f"Cannot open {str(path)!r}: {error.strerror or error}.") from error
-    except (pickle.UnpicklingError, EOFError, LookupError, ValueError) as error:
-        raise FileError(
-            f"{str(path)!r} is not a whole pickle ({error!r}); dump it again."
-        ) from None
+    except (
+        pickle.UnpicklingError,
+        EOFError,
+        LookupError,
+        ValueError,
+        AttributeError,
+        ImportError,
+    ) as error:
+        raise FileError(f"{str(path)!r} cannot be unpickled ({error!r}); dump it again.") from None
     # Each is changed in place, so that whatever holds it has the restored model.
     restored = [
         restore(_as_version_1(old), vars(old)["_backend"], vars(old)["_device"]) for old in models

@@ -21,7 +21,7 @@ from dualfit.graph.checks import Array
 from dualfit.optimizers import SGD
 from dualfit.training import advice
 from dualfit.training.baseline import Baseline, Gauge
-from dualfit.training.health import Checkpoint, Health
+from dualfit.training.health import Health, HealthyState
 from dualfit.training.learner import Learner
 from dualfit.training.plan import Plan, stack
 from dualfit.training.state import State
@@ -148,7 +148,7 @@ class Watch:
             return found.state, found.task, 0
         return self.start, task, 0
 
-    def _reach(self, checkpoint: Checkpoint) -> State:
+    def _reach(self, checkpoint: HealthyState) -> State:
         state, task, _, epochs = checkpoint
         if not epochs:
             return state

@@ -26,7 +26,7 @@ class Entry:
             for layer in layers
             if isinstance(layer, Normalization) and not layer.has_statistics
         ]
-        self._is_empty = len(layers) == 1 and hasattr(model, "add")
+        self._is_empty = len(layers) == 1 and model.is_sequential
 
     def check_ready(self) -> None:
         """Refuse a model that cannot compute yet."""

@@ -13,7 +13,7 @@ from dualfit.training.tasks import Task
 SLACK = 0.01
 
 
-class Checkpoint(NamedTuple):
+class HealthyState(NamedTuple):
     """The start of a healthy epoch, as a state and the epochs that lead on from it."""
 
     state: State
@@ -32,7 +32,7 @@ class Health:
     """An epoch began well if its first step's loss is within the range of the best epoch's."""
 
     def __init__(self) -> None:
-        self._checkpoint: Checkpoint | None = None
+        self._checkpoint: HealthyState | None = None
         self._bound = math.inf
         self._block: _Block | None = None
         self._accepted: list[tuple[Task, State, int, int, int]] = []
@@ -47,7 +47,7 @@ class Health:
         self._accepted.append((task, state, done, start, stop))
 
     @property
-    def checkpoint(self) -> Checkpoint | None:
+    def checkpoint(self) -> HealthyState | None:
         """The last accepted epoch that began well."""
         self._judge()
         return self._checkpoint
@@ -69,4 +69,4 @@ class Health:
         self._bound = bounds[-1]
         for task, state, done, start, stop in accepted if len(healthy) else ():
             if start <= healthy[-1] < stop:
-                self._checkpoint = Checkpoint(state, task, done, int(healthy[-1]) - start)
+                self._checkpoint = HealthyState(state, task, done, int(healthy[-1]) - start)

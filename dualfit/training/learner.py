@@ -60,8 +60,7 @@ class _Derived:
     """What follows from a model's structure, and lasts as long as that does."""
 
     def __init__(self, model: "Model", objective: Objective) -> None:
-        model.ensure_inputs()
-        model.take_ownership()
+        model.refresh()
         self.structure = Structure(model, leaves(objective.loss))
         self.packer = Packer(self.structure.parameters, model.dtype)
         self.inputs, self.outputs = model.ends()

@@ -6,8 +6,10 @@ many such models.
 
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from dualfit.graph.description import is_built_in
+from dualfit.graph.tracing import is_users
 from dualfit.graph.variables import Variable
 from dualfit.layers import Layer
 from dualfit.training.objective import Head
@@ -21,9 +23,10 @@ _tasks: dict[Hashable, Task] = {}
 
 def likeness(structure: Structure, heads: Sequence[Head]) -> Hashable | None:
     """Return all that the traces of a Sequential of built-in parts depend on; or else None."""
-    model, *layers = structure.layers
-    chain = getattr(model, "chain", None)
-    if chain != layers or structure.size > MAX_SIZE or structure.has_statistics:
+    model: Any = structure.layers[0]
+    layers = structure.layers[1:]
+    is_chain = model.is_sequential and not is_users(model) and model.layers == layers
+    if not is_chain or structure.size > MAX_SIZE or structure.has_statistics:
         return None
     parts = [*layers, *(head.loss for head in heads)]
     parts += [weight.regularizer for weight in structure.weights if weight.regularizer]

@@ -5,8 +5,12 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from dualfit.graph import clock
+from dualfit.graph.description import Description
+from dualfit.graph.tracing import is_users
 from dualfit.layers import Layer
 from dualfit.training.tasks import Task
+
+MAX_CONTENTS = 4096  # looking through more at each call would take longer than a prediction
 
 _REVISED, _CHANGED = operator.attrgetter("revised"), operator.attrgetter("changed")
 
@@ -23,11 +27,19 @@ class Structure:
         self._statistics = [weight for weight in self.weights if weight.is_statistic]
         self.has_statistics = bool(self._statistics)
         users = [*losses, *(weight.regularizer for weight in self.weights)]
-        self._watched = [*self.layers, *self.weights, *(u for u in users if hasattr(u, "revised"))]
+        self._watched: list[Any] = [
+            *self.layers,
+            *self.weights,
+            *(u for u in users if isinstance(u, Description)),
+        ]
+        self._own_code = [part for part in self._watched if is_users(part)]
+        self._contents = self._list_contents()
         self._tasks: dict[Hashable, Task] = {}
 
     def is_current(self) -> bool:
         """Whether nothing in it has changed."""
+        if self._own_code and not _are_same(self._contents, self._list_contents()):
+            return False
         now = clock.now
         if now != self._checked:
             latest = max(map(_REVISED, self._watched))
@@ -36,8 +48,29 @@ class Structure:
             self._checked = now
         return True
 
+    def _list_contents(self) -> list[object]:
+        """List what users' code holds in lists and dicts, which change without a stamp."""
+        found: list[object] = []
+        waiting = [
+            value
+            for part in self._own_code
+            for name, value in vars(part).items()
+            if name not in part._unwatched
+        ]
+        for value in waiting:
+            if isinstance(value, list | tuple | dict) and len(found) + len(value) <= MAX_CONTENTS:
+                items = list(value.values() if isinstance(value, dict) else value)
+                found += items
+                waiting += items
+        return found
+
     def task(self, key: Hashable, trace: Callable[[], Task]) -> Task:
         """Return the task for a key, tracing it if this is its first use."""
         if key not in self._tasks:
             self._tasks[key] = trace()
+            self._contents = self._list_contents()  # which the code itself may have added to
         return self._tasks[key]
+
+
+def _are_same(these: list[object], those: list[object]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))

@@ -1,5 +1,7 @@
 """The torch backend's tapes: they are replayed, and one that cannot be trusted is not."""
 
+from unittest import mock
+
 import pytest
 import torch
 
@@ -40,7 +42,7 @@ def test_a_replay_that_differs_gives_way_to_the_code_itself(tapes, monkeypatch):
     get_trainer.cache_clear()
     monkeypatch.setitem(kernels._SPECIAL, "relu", lambda out, x: lambda: torch.abs(x, out=out))
     faulty.fit(*case.data(), **case.arguments)
-    assert [tape.is_replayed for tape in tapes] == [True, True, True, False, True, True]
+    assert [tape.is_replayed for tape in tapes] == [True, True, True, True, False, True]
     assert gap(faulty, sound) < 1e-12
 
 
@@ -55,3 +57,19 @@ def test_code_that_branches_on_values_is_not_replayed():
     for (call,) in tape.calls:
         call()
     assert (tape.is_replayed, total.tolist()) == (False, [4, 6])
+
+
+def test_so_does_a_shortcut_for_the_update(tapes, monkeypatch):
+    case = CASES["relu"]
+    monkeypatch.setattr("dualfit_torch.loop.fused_update", lambda *given: [list] * len(given[-1]))
+    losses = case.model(backend="torch", seed=0).fit(*case.data(), **case.arguments).history["loss"]
+    assert not tapes[0].is_replayed
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_an_interrupted_recording_leaves_the_weights_whole(tapes, monkeypatch):
+    model, (x, _) = CASES["relu"].model(backend="torch", seed=0), CASES["relu"].data()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(kernels, "bind", mock.Mock(side_effect=KeyboardInterrupt))
+        model.predict(x)
+    assert gap([model.predict(x)], [model.to("numpy").predict(x)]) < 1e-6

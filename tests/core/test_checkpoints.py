@@ -19,6 +19,7 @@ from dualfit.saving import checkpoint
 from helpers import ROOT, gap, identical, regression, run_code, small_model
 
 VERSION_1 = ROOT / "tests/fixtures/version1.dualfit"
+VERSION_2 = VERSION_1.with_name("version2.dualfit")
 
 
 def everything(**settings):
@@ -76,6 +77,21 @@ def test_a_version_1_file_of_a_table_opens_whole():
     )
 
 
+@pytest.mark.parametrize("suffix", [".dualfit", ".pickle"])
+def test_a_version_2_file_opens_whole(suffix, on):
+    """It holds a graph with every kind of user's code, after two epochs. Never write it again."""
+    expected, path = (
+        json.loads(VERSION_2.with_suffix(".json").read_text()),
+        VERSION_2.with_suffix(suffix),
+    )
+    model = dualfit.load(path) if suffix == ".dualfit" else pickle.loads(path.read_bytes())
+    model = model.to(on["backend"], on["device"])
+    x, y = ({name: np.array(v) for name, v in expected[side].items()} for side in "xy")
+    assert gap(model.predict(x), expected["predictions"]) < 1e-12
+    history = model.fit(x, y, 8, 2).history
+    assert history == {name: approx(v, rel=1e-10) for name, v in expected["next_history"].items()}
+
+
 @pytest.mark.parametrize(
     "duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
 )
@@ -109,8 +125,8 @@ def test_never_under_a_name_of_keras(name):
     assert not list(Path().iterdir())
 
 
-def rewritten(change):
-    saved = checkpoint.read(VERSION_1)
+def rewritten(change, path=VERSION_1):
+    saved = checkpoint.read(path)
     change(saved.metadata, saved.tensors)
     safetensors.numpy.save_file(saved.tensors, "model", {"dualfit": json.dumps(saved.metadata)})
     return "model"
@@ -178,17 +194,19 @@ JUNK = st.recursive(
     | st.booleans()
     | st.integers()
     | st.floats()
-    | st.sampled_from(["", "Dense", "relu", "x", 2**70]),
+    | st.sampled_from(["", "Dense", "relu", "x", "sum", "float", 2**70, 1, 2]),
     lambda inner: (
         st.lists(inner, max_size=3)
-        | st.dictionaries(st.sampled_from(["class_name", "config", "a"]), inner)
+        | st.dictionaries(
+            st.sampled_from(["class_name", "config", "a", "tensor", "layer", "tuple"]), inner
+        )
     ),
     max_leaves=4,
 )
 
 
 @pytest.mark.needs("torch", "pandas")
-@pytest.mark.parametrize("name", ["version1.dualfit", "version1-table.dualfit"])
+@pytest.mark.parametrize("name", ["version1.dualfit", "version1-table.dualfit", "version2.dualfit"])
 @settings(max_examples=500)
 @given(st.integers(0, 10**6), JUNK)
 def test_any_change_to_the_metadata_loads_or_is_refused(name, place, junk):
@@ -199,23 +217,51 @@ def test_any_change_to_the_metadata_loads_or_is_refused(name, place, junk):
     safetensors.numpy.save_file(saved.tensors, "model", {"dualfit": json.dumps(saved.metadata)})
     with contextlib.suppress(FileError):
         model = dualfit.load("model")
-        network = model if isinstance(model, dualfit.Sequential) else model.network
+        network = model if isinstance(model, dualfit.Model) else model.network
         assert all(np.isfinite(weight).all() for weight in network.get_weights())
 
 
+@pytest.mark.parametrize("path", [VERSION_1, VERSION_2], ids=["1", "2"])
 @settings(max_examples=300)
 @given(st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), min_size=1, max_size=3))
-def test_any_change_to_the_bytes_loads_or_is_refused(changes):
-    content = bytearray(VERSION_1.read_bytes())
+def test_any_change_to_the_bytes_loads_or_is_refused(path, changes):
+    content = bytearray(path.read_bytes())
     for place, value in changes:
         content[place * 7919 % len(content)] = value
     Path("model").write_bytes(content)
     with contextlib.suppress(FileError):
-        assert dualfit.load("model").count_params() == everything_size()
+        assert dualfit.load("model").count_params() == dualfit.load(path).count_params()
 
 
-def everything_size():
-    return dualfit.load(VERSION_1).count_params()
+def graph_claims():
+    """Yield changes to a version 2 file that would take much memory or time, or never end."""
+
+    def traced(metadata):
+        return next(e for e in metadata["model"]["layers"] if e["class_name"] == "TracedLayer")
+
+    def with_nodes(*nodes):
+        return lambda m, t: traced(m)["graphs"][0]["nodes"].extend(nodes)
+
+    def doubling(metadata, tensors):
+        entries = metadata["model"]["layers"]
+        for _ in range(14):
+            inner = [len(entries) + 1] * 8
+            config = {"config": {"name": "s"}, "seed": 0, "input": None, "layers": inner}
+            entries.append({"class_name": "Sequential", **config})
+        entries.append({"class_name": "ReLU", "config": {}})
+
+    yield with_nodes(["broadcast_to", [1.0], {"shape": {"tuple": [2**14, 2**14]}}])
+    yield with_nodes(["broadcast_to", [{"tensor": 0}], {"shape": {"tuple": [2**40, 8]}}])
+    yield with_nodes(*[["exp", [{"tensor": 0}], {}]] * 200_000)
+    wide = [{"array": ["float", [1] * n + [128] + [1] * (4 - n), [0] * 128]} for n in range(1, 5)]
+    yield lambda m, t: (
+        m["model"]["layers"].append({"class_name": "Add", "config": {}}),
+        with_nodes([len(m["model"]["layers"]) - 1, [wide], {}], ["no op", [], {}])(m, t),
+    )
+    yield with_nodes([0, [{"tensor": 0}], {}])
+    yield with_nodes(["convert_to_numpy", [{"tensor": 0}], {}])
+    yield lambda m, t: traced(m)["weights"][0].update(shape=[2**27])
+    yield doubling
 
 
 def test_a_small_file_that_claims_a_huge_model_is_refused_at_once():
@@ -243,8 +289,9 @@ def test_a_small_file_that_claims_a_huge_model_is_refused_at_once():
         ),
         lambda m, t: m["model"].update(layers=[nest(100)]),
     ]
+    claims = [(claim, VERSION_1) for claim in claims] + [(c, VERSION_2) for c in graph_claims()]
     for number, claim in enumerate(claims):
-        Path(rewritten(claim)).rename(f"claim{number}")
+        Path(rewritten(*claim)).rename(f"claim{number}")
     output = run_code("""
         import glob, resource, sys, dualfit
         used = next(int(l.split()[1]) for l in open("/proc/self/status") if l.startswith("VmData"))

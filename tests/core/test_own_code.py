@@ -145,3 +145,30 @@ def test_a_model_opens_in_a_process_that_has_none_of_its_code(on):
     run_code(code, paths=PATHS[:2])
     model.fit(*data, epochs=2)
     assert gap(dualfit.load("later.dualfit"), model) < 1e-10
+
+
+class Stack(dualfit.Model):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.blocks, self.add = [Dense(3)], layers.Add()
+
+    def call(self, x):
+        for block in self.blocks:
+            x = self.add([x, block(x)])
+        return x
+
+
+def test_so_does_a_layer_that_is_appended_to_a_list(on):
+    model, (x, _) = Stack(**on), regression()
+    before = model.predict(x)
+    model.blocks.append(Dense(3, kernel_initializer="zeros", bias_initializer="ones"))
+    assert gap([model.predict(x)], [before + 1]) < 1e-12
+    model.save("model")
+    assert dualfit.load("model").count_params() == 24
+
+
+def test_and_an_attribute_of_a_copied_loss(on):
+    model = CASES["own_functions"].model(**on).to()
+    before = model.evaluate(*CASES["own_functions"].data())[0]
+    model.loss.quantile = 0.1
+    assert model.evaluate(*CASES["own_functions"].data())[0] != approx(before)

@@ -63,6 +63,11 @@ def test_rates_share_compiled_code_and_a_stack(on, monkeypatch):
     assert [len(stack) for stack in found] == [6]
 
 
+def test_models_that_differ_only_in_their_noise_do_not_share_it(on):
+    light, heavy = (small_model(dualfit.Dropout(rate), **on) for rate in (0.1, 0.9))
+    assert heavy.fit(X, Y).history["loss"][0] > 1.5 * light.fit(X, Y).history["loss"][0]
+
+
 class StopAtTen(dualfit.Callback):
     def __init__(self):
         self.seen = []

@@ -65,6 +65,7 @@ def test_each_setting_of_each_description(kind):
         (p.name, value)
         for p in parameters
         for value in JUNK
+        if (p.name, type(value)) != ("arguments", dict)  # Lambda's function may take anything
         if not refused(kind, arguments, p.name, value)
     ]
     assert not missed

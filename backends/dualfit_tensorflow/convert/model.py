@@ -235,7 +235,7 @@ def _keras_can_connect(graph: Graph) -> bool:
 
 
 def _grouped_as_attributes(layer: Layer) -> dict[Any, Tree]:
-    """Return a layer's sublayers in order: each list or dict of them by its name, the rest alone."""
+    """Return a layer's sublayers in order: each list or dict of them by name, the rest alone."""
     groups = {
         name: tree
         for name, tree in vars(layer).items()
