@@ -37,7 +37,7 @@ SECTIONS = {
 }
 # Methods that are for backends and the fit loop, not for users.
 INNER = """
-    accumulate acts_in_training all_layers around array build_for build_from_data refresh check
+    accumulate acts_in_training all_layers around array build_for build_from_data check
     check_build_shape check_input checked claim clip_each compiled_settings coupled draw
     effect_on_shift ends ensure_inputs formula from_json from_totals given graph has_inputs
     has_statistics hold hold_flat_slots index_limit is_copy_of is_drawn label members mixes_rows
@@ -46,6 +46,7 @@ INNER = """
     start_values steer step sublayers take_ends take_graph take_named_ends take_ownership
     take_weight totals truncate type_name unbuilt_on_error unchanged_on_error update values operate
     compute_dtype variable_dtype variables trainable_variables non_trainable_variables nonlinearity
+    refresh forget_traces
 """
 BASES = ("Exchangeable", "Network", "_DenseEstimator")  # whose methods are listed with their heir
 

@@ -34,16 +34,21 @@ def usual_shape(loss: Loss | None, output: Shape) -> Shape:
     return output[:-1] if isinstance(loss, losses.SparseCategoricalCrossentropy) else output
 
 
-def target_shape(y: Source, loss: Loss | None, output: Shape) -> Shape:
-    """Return the shape in which a loss gets a row of y, refusing targets that cannot suit it."""
-    wanted = usual_shape(loss, output)
+def target_shape(y: Source, loss: Loss | None, output: Shape, as_given: bool = False) -> Shape:
+    """Return the shape in which a loss gets a row of y, refusing targets that cannot suit it.
+
+    For users' code, that is `as_given`: it may well count on a last axis of 1, or on none.
+    """
+    wanted, given = usual_shape(loss, output), () if y.flat else y.shape
+    if as_given and (wanted == (*given, 1) or given == (*wanted, 1)):
+        return given
     longer = [[size for size in shape if size > 1] for shape in (y.shape, wanted)]
     if y.width == math.prod(wanted) and (
         longer[0] == longer[1] or len(longer[1]) < 2 or y.shape == (y.width,)
     ):
         return wanted
     if loss is None or not loss.built_in:
-        return () if y.flat else y.shape
+        return given
     if isinstance(loss, losses.SparseCategoricalCrossentropy):
         each = "a row" if len(output) < 2 else f"for each place in shape {wanted}"
         raise DataError(

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from dualfit.errors import SettingError
 from dualfit.graph.graphs import Graph
 from dualfit.graph.lowering import layer_of, op_name
-from dualfit.graph.tensors import Node, Tensor, Value
+from dualfit.graph.shapes import ROWS
+from dualfit.graph.tensors import Node, Size, Tensor, Value
 from dualfit.graph.trees import Tree, leaves
 from dualfit.graph.variables import Variable
 
@@ -24,6 +26,31 @@ def mixes_rows(nodes: Iterable[Node]) -> bool:
         else node.operation.mixes_rows(node)
         for node in nodes
     )
+
+
+def check_lined_up(label: str, targets: Tensor, results: Tree) -> None:
+    """Refuse code that broadcasts flat targets against a column of outputs, or the reverse."""
+    found: set[Node] = set()
+    waiting = [each for each in leaves(results) if isinstance(each, Tensor)]
+    while waiting:
+        if (node := waiting.pop().node) and node not in found:
+            found.add(node)
+            waiting += node.inputs
+    from_targets, from_others = {targets}, set[Tensor]()
+    for node in sorted(found, key=lambda node: node.serial):
+        inputs = [tensor for tensor in node.inputs if not isinstance(tensor, Size)]
+        sides = {(x in from_targets, x not in from_targets or x in from_others) for x in inputs}
+        shapes = {tensor.dims for tensor in inputs}
+        apart = sides == {(True, False), (False, True)} and shapes == {(ROWS,), (ROWS, 1)}
+        if apart and node.outputs.dims == (ROWS, ROWS):
+            raise SettingError(
+                f"{label} joins shapes (rows,) and (rows, 1), which pairs each row's target with "
+                "every row's output. Give both one shape, with ops.reshape(y_true, (-1, 1)) or "
+                "ops.reshape(y_pred, (-1, 1))."
+            )
+        for side, group in enumerate((from_targets, from_others)):
+            if any(each[side] for each in sides):
+                group.update(leaves(node.outputs))
 
 
 def weights_with_gradient(graph: Graph, terms: list[Value]) -> set[Variable]:

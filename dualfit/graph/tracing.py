@@ -117,6 +117,18 @@ class Traced:
         )
 
 
+class TracedScore(Traced):
+    """A loss or a metric. Its last two arguments are targets, flat or a column, and outputs."""
+
+    def __call__(self, *args: Tree, **kwargs: Tree) -> Tree:
+        *state, targets, outputs = args
+        shape, saved = tuple(targets.shape[1:]), [g.inputs[0][-2].shape[1:] for g in self.graphs]
+        for other in saved if shape not in saved else ():
+            if other == (*shape, 1) or shape == (*other, 1):
+                targets = OPS["reshape"](targets, shape=(-1, *other))
+        return super().__call__(*state, targets, outputs, **kwargs)
+
+
 def _fits(wanted: Tree, given: Tree) -> bool:
     if isinstance(wanted, list | tuple):
         alike = isinstance(given, list | tuple) and len(given) == len(wanted)

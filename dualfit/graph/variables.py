@@ -70,9 +70,9 @@ class Variable(Operators):
         self._array: Array | None = None
 
     @property
-    def dtype(self) -> str:
-        """Its model's dtype; float32 until it has a model."""
-        return "float64" if self.is_statistic else self.model_dtype or "float32"
+    def dtype(self) -> "np.dtype[Any]":
+        """Its model's dtype; float32 until it has a model. It also equals its name."""
+        return np.dtype("float64" if self.is_statistic else self.model_dtype or "float32")
 
     @property
     def trainable(self) -> bool:
@@ -129,7 +129,7 @@ class Variable(Operators):
 
     @property
     def _stored_dtype(self) -> str:
-        return self.dtype if self.model_dtype else "float64"
+        return self.dtype.name if self.model_dtype else "float64"
 
     def settle(self, dtype: str) -> None:
         """Take on a model's dtype."""
@@ -195,7 +195,7 @@ class Variable(Operators):
 
     def __repr__(self) -> str:
         values = "" if active_trace() else f", value={np.array2string(self.array, separator=', ')}"
-        return f"Variable({self.name!r}, shape={self.shape}, dtype={self.dtype!r}{values})"
+        return f"Variable({self.name!r}, shape={self.shape}, dtype={self.dtype.name!r}{values})"
 
     # What follows makes it act as an array outside a trace.
 
@@ -235,7 +235,7 @@ class Variable(Operators):
         return (self[place] for place in range(len(self)))
 
     def __bool__(self) -> bool:
-        return bool(Tensor(self.shape, self.dtype) if active_trace() else self.__array__())
+        return bool(Tensor(self.shape, self.dtype.name) if active_trace() else self.__array__())
 
     def __float__(self) -> float:
         return float(self.__array__().item())

@@ -65,7 +65,7 @@ class BuiltIn(Layer, abstract=True):
         """Say if a constant added to each input feature `"vanishes"`, or `"stays"` a constant."""
         return None
 
-    def call(self, inputs: Tree) -> Value:
+    def call(self, inputs: Tree, training: bool | None = None) -> Value:
         listed = isinstance(inputs, list | tuple)
         if listed != self.takes_list or not all(hasattr(x, "shape") for x in leaves(inputs)):
             wanted = "a list of tensors: layer([a, b])" if self.takes_list else "one tensor"
@@ -77,7 +77,8 @@ class BuiltIn(Layer, abstract=True):
         inputs = map_leaves(lambda x: x if kind_of(x) == kind else ops.cast(x, dtype), inputs)
         if active_trace():  # even constants, so that tracing computes nothing large
             inputs = map_leaves(as_symbolic, inputs)
-        return Native(self)(inputs, training=in_training() and self.acts_in_training())
+        training = in_training() if training is None else training
+        return Native(self)(inputs, training=training and self.acts_in_training())
 
     def _require_lengths(self, shape: OpenShape, axes: Any) -> Shape:
         """Return the lengths of the axes that its weights span, which must stay as they were."""

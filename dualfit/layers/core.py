@@ -72,7 +72,7 @@ class Dense(BuiltIn):
     def output_dims(self, inputs: Tensor) -> Dims:
         return (*inputs.dims[:-1], self.units)
 
-    def call(self, inputs: Value) -> Value:
+    def call(self, inputs: Value, training: bool | None = None) -> Value:
         return activations.apply(self.activation, super().call(inputs))
 
     def shift(self) -> Variable | None:
@@ -108,7 +108,7 @@ class Embedding(BuiltIn):
         )
         self.embeddings.is_embedding = True
 
-    def call(self, inputs: Value) -> Value:
+    def call(self, inputs: Value, training: bool | None = None) -> Value:
         if isinstance(inputs, np.ndarray):
             check_indices(np.atleast_1d(inputs), range(self.input_dim), self.label, "its input", 0)
         return super().call(inputs)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dualfit import ops
 from dualfit.errors import SettingError
-from dualfit.graph.analysis import mixes_rows
+from dualfit.graph.analysis import check_lined_up, mixes_rows
 from dualfit.graph.checks import Array
 from dualfit.graph.context import Trace, active_trace
 from dualfit.graph.evaluation import evaluate
@@ -20,7 +20,9 @@ from dualfit.losses import Loss, function_name
 from dualfit.metrics.base import Metric, Sample, Scored
 
 
-class _Traced(Metric, ordinary=True):
+class TracedMetric(Metric, ordinary=True):
+    """A metric that is known by its graphs."""
+
     better: ClassVar[str | None] = None
 
     def __init__(self, name: str) -> None:
@@ -34,8 +36,14 @@ class _Traced(Metric, ordinary=True):
         """Return its graph for an output, from `(args, {})`."""
         key = (scored.target_shape, scored.shape)
         if key not in self._graphs:
-            self._graphs[key] = self._trace(*(Tensor((ROWS, *shape), "float64") for shape in key))
+            graph = self._trace(*(Tensor((ROWS, *shape), "float64") for shape in key))
+            check_lined_up(f"The metric {self.label!r}", graph.inputs[0][-2], graph.outputs)
+            self._graphs[key] = graph
         return self._graphs[key]
+
+    def forget_traces(self) -> None:
+        """Have its code traced again, as that may have changed."""
+        self._graphs = {}
 
     def _trace(self, y_true: Tensor, y_pred: Tensor) -> Graph:
         raise NotImplementedError
@@ -76,7 +84,7 @@ def _batches(y: Array, outputs: Array, size: int) -> Iterator[tuple[Array, Array
         yield y[start : start + size], outputs[start : start + size]
 
 
-class MeanMetricWrapper(_Traced):
+class MeanMetricWrapper(TracedMetric):
     """A function of targets and outputs, as a metric: the mean of what it gives.
 
     As in Keras, a function that gives one number for a batch is averaged over the batches.
@@ -112,7 +120,7 @@ class MeanMetricWrapper(_Traced):
         return np.array(totals)
 
 
-class StatefulMetric(_Traced):
+class StatefulMetric(TracedMetric):
     """A metric that has a state, as two functions: `update(state, y_true, y_pred)` and
     `finish(state)`.
     """
@@ -125,8 +133,9 @@ class StatefulMetric(_Traced):
         finish: Callable[..., Value],
     ) -> None:
         super().__init__(name)
-        self.start, self.update = start, update
-        self.final_graph = self._traced(finish, self._state())
+        self.start, self.update, self.finish = start, update, finish
+        self.fn = getattr(update, "metric", None)  # the user's object, whose attributes are watched
+        self.forget_traces()
         if getattr(self.final_graph.outputs, "size", None) == 1:
             return
         if not isinstance(self.final_graph.outputs, Tensor) or set(
@@ -140,6 +149,10 @@ class StatefulMetric(_Traced):
     def around(cls, metric: Metric) -> Self:
         """Return the two functions that a user's subclass of Metric comes to."""
         return cls(metric.label, _start(metric), _Update(metric), _Finish(metric))
+
+    def forget_traces(self) -> None:
+        super().forget_traces()
+        self.final_graph = self._traced(self.finish, self._state())
 
     def _state(self) -> list[Tensor]:
         return [Tensor(values.shape, "float64") for values in self.start]

@@ -16,7 +16,7 @@ from dualfit.graph.description import resolve
 from dualfit.graph.graphs import Graph
 from dualfit.graph.shapes import is_by_row, known
 from dualfit.graph.tensors import Tensor
-from dualfit.graph.tracing import Traced
+from dualfit.graph.tracing import Traced, TracedScore
 from dualfit.graph.trees import Tree, leaves, refill
 from dualfit.graph.variables import Origin, Variable
 from dualfit.layers import Input, InputLayer, Lambda, Layer
@@ -119,8 +119,8 @@ class Assembler:
             return self._traced(value["function"], value["graphs"])
         return value
 
-    def _traced(self, name: Any, graphs: list[Any]) -> Traced:
-        return Traced(checks.text("A name", name), [self._graph(graph) for graph in graphs])
+    def _traced(self, name: Any, graphs: list[Any], kind: type[Traced] = Traced) -> Traced:
+        return kind(checks.text("A name", name), [self._graph(graph) for graph in graphs])
 
     def _graph(self, entry: dict[str, Any]) -> Graph:
         self._spend(1 + len(entry["nodes"]))
@@ -225,14 +225,16 @@ class Assembler:
         """Return one loss."""
         if entry["class_name"] != "TracedLoss":
             return losses.get(entry)
-        return TracedLoss(self._traced(entry["config"]["name"], entry["graphs"]), **entry["config"])
+        return TracedLoss(
+            self._traced(entry["config"]["name"], entry["graphs"], TracedScore), **entry["config"]
+        )
 
     def metric(self, entry: dict[str, Any]) -> metrics.Metric:
         """Return one metric."""
         if entry["class_name"] not in ("MeanMetricWrapper", "StatefulMetric"):
             return metrics.get(entry)
         name, better = entry["config"]["name"], entry["config"]["better"]
-        code = self._traced(name, entry["graphs"])
+        code = self._traced(name, entry["graphs"], TracedScore)
         metric: metrics.Metric = MeanMetricWrapper(code, name)
         if entry["class_name"] == "StatefulMetric":
             start = [checks.finite_array("start", v) for v in self.decoder.value(entry["start"])]

@@ -90,9 +90,11 @@ def restore(saved: Checkpoint, backend: Backend | None) -> Model:
             continue  # a Normalization that is not adapted yet
         for name, weight in zip(names, weights, strict=True):
             label = f"the tensor layers.{name} of {layer.label.lower()}"
-            weight.hold(weight.checked(_typed(take(f"layers.{name}"), weight.dtype), label), stamp)
+            weight.hold(
+                weight.checked(_typed(take(f"layers.{name}"), weight.dtype.name), label), stamp
+            )
             if optimizer and f"optimizer.{name}" in unused:
-                slots = _typed(take(f"optimizer.{name}"), weight.dtype)
+                slots = _typed(take(f"optimizer.{name}"), weight.dtype.name)
                 if slots.shape != (len(optimizer.slots), *weight.shape):
                     raise ValueError(f"the tensor optimizer.{name} does not fit its weight")
                 optimizer.set_slots(weight, slots)

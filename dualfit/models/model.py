@@ -1,6 +1,7 @@
 """Model: what users hold."""
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -322,9 +323,14 @@ class Model(Exchangeable):
         plain = len(args) == 1 and kwargs.keys() <= {"training"}
         if not plain or active_trace() or _holds_tensor(args[0]):
             return super().__call__(*args, **kwargs | {"training": training})
-        mode = in_training() if training is None else checks.flag("training", training)
+        mode = self._trains_unasked() if training is None else checks.flag("training", training)
         outputs = self._predict(args[0], _ALL_ROWS, 0, mode)
         return map_leaves(lambda values: values.view(EagerTensor), outputs)
+
+    def _trains_unasked(self) -> bool:
+        """Whether a call that does not say is one in training, as `call`'s default may be."""
+        own = inspect.signature(self.call).parameters.get("training") if is_users(self) else None
+        return in_training() or (own is not None and own.default is True)
 
     def _takes_training_second(self, args: tuple[Any, ...]) -> bool:
         return len(args) == 2 and isinstance(args[1], bool | None) and not is_users(self)

@@ -120,7 +120,7 @@ def leaky_relu(x: Value, negative_slope: float = 0.2) -> Value:
 @public
 def relu6(x: Value) -> Value:
     """`x`, kept from 0 to 6."""
-    return bounded_relu(x, ceiling=6.0, slope=0.0, threshold=0.0)
+    return each.where(each.greater_equal(x, 6.0), 6.0, relu(x))  # at 6 it has no slope
 
 
 @public

@@ -69,6 +69,9 @@ class Gauge:
         nudge = generator(0, "baseline").normal(0, NUDGE, recipe.size)
         nudge = nudge if recipe.trainable_mask is None else nudge * recipe.trainable_mask
         probes = np.stack([first, start.values[0], first * 0, first + nudge], dtype=recipe.dtype)
+        for parameter in recipe.parameters:
+            if not parameter.changes:  # a callback may have, as to warm up a term of the loss
+                probes[:, parameter.span] = parameter.variable.array.ravel()
         losses = self.losses(task, probes)
         finite = np.isfinite(losses)
         if not finite.any():

@@ -65,7 +65,8 @@ class Watch:
         if math.isnan(trend.first):
             trend.first = float(losses[0, 0])
         trend.lowest = 0.0 if task.is_plain else float(np.fmin(trend.lowest, losses.min()))
-        trend.health.look_ahead(losses, trend.first, starts_epoch)
+        ceiling = trend.first + ENDED_HIGH * (trend.first - trend.lowest)
+        trend.health.look_ahead(losses, trend.first, ceiling, starts_epoch)
         alarm = max(self._alarm, trend.first + WORTH_A_LOOK * (trend.first - trend.lowest))
         return ~np.asarray((np.isfinite(losses) & (losses <= alarm)).all(1))
 
@@ -80,6 +81,10 @@ class Watch:
         """Return the floor, and B."""
         self._baseline = self._baseline or self._gauge.baseline(task, self.trend.start)
         return self._baseline
+
+    def forget_baseline(self) -> None:
+        """Measure B again, as a callback has changed the model."""
+        self._baseline = None
 
     def examine(self, task: Task, state: State, losses: Array) -> None:
         """Raise if a state, reached by steps with these losses, has blown up."""

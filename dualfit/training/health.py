@@ -25,6 +25,7 @@ class HealthyState(NamedTuple):
 class _Block(NamedTuple):
     losses: Array
     first: float  # the training's first loss
+    ceiling: float  # of a healthy loss, for a run whose very first epoch blows up
     starts_epoch: bool
 
 
@@ -37,10 +38,10 @@ class Health:
         self._block: _Block | None = None
         self._accepted: list[tuple[Task, State, int, int, int]] = []
 
-    def look_ahead(self, losses: Array, first: float, starts_epoch: bool) -> None:
+    def look_ahead(self, losses: Array, first: float, ceiling: float, starts_epoch: bool) -> None:
         """Take a block's (epochs, steps) losses. None of its epochs is accepted yet."""
         self._judge()
-        self._block = _Block(losses, first, starts_epoch)
+        self._block = _Block(losses, first, ceiling, starts_epoch)
 
     def accept(self, task: Task, state: State, done: int, start: int, stop: int) -> None:
         """Accept some of those epochs, of which the first began from a state."""
@@ -57,7 +58,7 @@ class Health:
         accepted, self._accepted = self._accepted, []
         if not accepted or self._block is None or not self._block.starts_epoch:
             return
-        losses, first, _ = self._block
+        losses, first, ceiling, _ = self._block
         offset, end = accepted[0][3], accepted[-1][4]
         losses = losses[offset:end]
         with np.errstate(all="ignore"):
@@ -65,7 +66,8 @@ class Health:
             bounds = np.fmin.accumulate(
                 np.append(self._bound, bounds + SLACK * np.abs(first - bounds))
             )
-        healthy = offset + np.flatnonzero((losses[:, 0] <= bounds[:-1]) & np.isfinite(losses[:, 0]))
+        began_well = (losses[:, 0] <= np.fmin(bounds[:-1], ceiling)) & np.isfinite(losses[:, 0])
+        healthy = offset + np.flatnonzero(began_well)
         self._bound = bounds[-1]
         for task, state, done, start, stop in accepted if len(healthy) else ():
             if start <= healthy[-1] < stop:

@@ -15,6 +15,7 @@ from dualfit.graph.recipe import Recipe
 from dualfit.graph.shapes import known
 from dualfit.graph.trees import leaves
 from dualfit.graph.variables import Variable
+from dualfit.metrics.custom import TracedMetric
 from dualfit.optimizers import Optimizer
 from dualfit.trainer import (
     Backend,
@@ -61,7 +62,11 @@ class _Derived:
 
     def __init__(self, model: "Model", objective: Objective) -> None:
         model.refresh()
-        self.structure = Structure(model, leaves(objective.loss))
+        parts = leaves([objective.loss, objective.metrics])
+        for metric in parts:
+            if isinstance(metric, TracedMetric):
+                metric.forget_traces()
+        self.structure = Structure(model, parts)
         self.packer = Packer(self.structure.parameters, model.dtype)
         self.inputs, self.outputs = model.ends()
         self.heads: list[Head] | None = None

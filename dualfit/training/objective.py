@@ -8,6 +8,7 @@ from dualfit import losses, metrics
 from dualfit.data.structure import Ends
 from dualfit.errors import SettingError
 from dualfit.graph import checks
+from dualfit.graph.description import is_built_in
 from dualfit.graph.tracing import is_users
 from dualfit.graph.trees import Tree
 from dualfit.losses import Loss
@@ -23,6 +24,11 @@ class Head(NamedTuple):
     loss_weight: float
     loss_name: str | None  # under which its loss is logged, if there are several
     metrics: dict[str, Metric]  # by the name that each is logged under
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether its loss or any of its metrics is the user's."""
+        return not all(is_built_in(part) for part in (self.loss, *self.metrics.values()) if part)
 
 
 @dataclass(frozen=True)

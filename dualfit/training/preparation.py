@@ -141,7 +141,7 @@ class Preparation:
 def _task_for(learner: Learner, y: Sequence[Source], training: bool) -> Task:
     outputs = leaves(learner.outputs.tree)
     shapes = [
-        targets.target_shape(source, head.loss, known(outputs[head.output].dims))
+        targets.target_shape(source, head.loss, known(outputs[head.output].dims), head.has_own_code)
         for source, head in zip(y, learner.heads, strict=True)
     ]
     return learner.task(training, shapes)

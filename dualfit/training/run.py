@@ -95,6 +95,7 @@ class Run:
                 "a fit. Stop the fit, make the change, and fit again."
             )
         self.task, self.state = new, learner.state(new)
+        self.watch.forget_baseline()
 
     def _finish(self) -> None:
         try:

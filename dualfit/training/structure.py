@@ -4,10 +4,12 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from dualfit.graph import clock
-from dualfit.graph.description import Description
 from dualfit.graph.tracing import is_users
 from dualfit.layers import Layer
+from dualfit.losses import Loss
 from dualfit.training.tasks import Task
 
 MAX_CONTENTS = 4096  # looking through more at each call would take longer than a prediction
@@ -18,7 +20,7 @@ _REVISED, _CHANGED = operator.attrgetter("revised"), operator.attrgetter("change
 class Structure:
     """It holds until a layer is added, frozen or adapted, or an attribute of users' code is set."""
 
-    def __init__(self, model: Layer, losses: Sequence[Any]) -> None:
+    def __init__(self, model: Layer, compiled: Sequence[Any]) -> None:
         self._taken = self._checked = clock.now
         self.layers = model.all_layers()
         self.weights = list(dict.fromkeys(w for layer in self.layers for w in layer.own_weights))
@@ -26,13 +28,13 @@ class Structure:
         self.size = sum(weight.size for weight in self.parameters)
         self._statistics = [weight for weight in self.weights if weight.is_statistic]
         self.has_statistics = bool(self._statistics)
-        users = [*losses, *(weight.regularizer for weight in self.weights)]
-        self._watched: list[Any] = [
-            *self.layers,
-            *self.weights,
-            *(u for u in users if isinstance(u, Description)),
-        ]
-        self._own_code = [part for part in self._watched if is_users(part)]
+        others = [*compiled, *(getattr(part, "fn", None) for part in compiled)]
+        others += [weight.regularizer for weight in self.weights]
+        others += [layer.settings.get("activation") for layer in self.layers]
+        self._watched: list[Any] = [*self.layers, *self.weights]
+        self._watched += [part for part in compiled if isinstance(part, Loss)]
+        objects = (part for part in (*self.layers, *others) if hasattr(part, "__dict__"))
+        self._own_code = list(filter(is_users, objects))
         self._contents = self._list_contents()
         self._tasks: dict[Hashable, Task] = {}
 
@@ -49,19 +51,18 @@ class Structure:
         return True
 
     def _list_contents(self) -> list[object]:
-        """List what users' code holds in lists and dicts, which change without a stamp."""
-        found: list[object] = []
-        waiting = [
+        """List what users' objects hold, as lists, dicts and arrays change without a stamp."""
+        found = [
             value
             for part in self._own_code
             for name, value in vars(part).items()
-            if name not in part._unwatched
+            if name not in getattr(part, "_unwatched", ())
         ]
-        for value in waiting:
+        for value in found:  # which grows meanwhile
             if isinstance(value, list | tuple | dict) and len(found) + len(value) <= MAX_CONTENTS:
-                items = list(value.values() if isinstance(value, dict) else value)
-                found += items
-                waiting += items
+                found += value.values() if isinstance(value, dict) else value
+            elif isinstance(value, np.ndarray) and value.size <= MAX_CONTENTS:
+                found.append(value.tobytes())
         return found
 
     def task(self, key: Hashable, trace: Callable[[], Task]) -> Task:
@@ -73,4 +74,7 @@ class Structure:
 
 
 def _are_same(these: list[object], those: list[object]) -> bool:
-    return len(these) == len(those) and all(map(operator.is_, these, those))
+    pairs = zip(these, those, strict=False)
+    return len(these) == len(those) and all(
+        a is b or (type(a) is type(b) is bytes and a == b) for a, b in pairs
+    )

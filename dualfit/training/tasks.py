@@ -9,6 +9,7 @@ import numpy as np
 
 from dualfit import ops, regularizers
 from dualfit.errors import SettingError
+from dualfit.graph.analysis import check_lined_up
 from dualfit.graph.checks import Array, Shape
 from dualfit.graph.context import Trace, UserCall
 from dualfit.graph.graphs import Graph
@@ -154,10 +155,12 @@ def row_losses(loss: Loss, y: Tensor, output: Tensor) -> Value:
     """Reduce a loss to a number for each row, of which the batch's loss is a weighted sum."""
     output = ops.cast(output, "float32")
     if loss.built_in and output.ndim == 1:  # or the mean over its last axis would be over the rows
-        y, output = ops.expand_dims(y, -1), ops.expand_dims(output, -1)
+        y, output = ops.reshape(y, (-1, 1)), ops.expand_dims(output, -1)
     values, reduction = loss.values(y, output), loss.settings["reduction"]
     if not isinstance(values, Tensor):
         raise SettingError(f"The loss {loss.label} depends on neither the outputs nor the targets.")
+    if not loss.built_in:
+        check_lined_up(f"The loss {loss.label}", y, values)
     reduce = ops.sum if reduction in SUMS else ops.mean
     if values.dims[:1] != (ROWS,):  # the loss has reduced the batch itself
         rows = ops.shape(output)[0]
@@ -187,7 +190,8 @@ def _check_weights(graph: Graph, weights: Sequence[Variable], training: bool) ->
             raise SettingError(
                 f"The model uses a weight, {weight.name!r} of shape {weight.shape}, that none of "
                 "its layers holds, so it would be neither trained nor saved. Make layers in "
-                "__init__ or build, not in call or inside a Lambda, and keep them as attributes."
+                "__init__ or build, not in call or inside a Lambda, and keep them as attributes. "
+                "A loss can read only the model's own weights."
             )
     if graph.updates and not training:
         raise SettingError(

@@ -172,3 +172,64 @@ def test_and_an_attribute_of_a_copied_loss(on):
     before = model.evaluate(*CASES["own_functions"].data())[0]
     model.loss.quantile = 0.1
     assert model.evaluate(*CASES["own_functions"].data())[0] != approx(before)
+
+
+class OfFlatTargets(dualfit.Loss):
+    def call(self, y_true, y_pred):
+        return ops.square(y_true - y_pred[:, 0])
+
+
+def test_your_code_gets_targets_as_you_pass_them_and_never_broadcasts_them(on):
+    model, (x, y) = small_model(**on), regression()
+    errors = model.predict(x)[:, 0] - y
+    model.compile("sgd", OfFlatTargets(), metrics=["mse", lambda t, p: ops.abs(t - p[:, 0])])
+    assert model.evaluate(x, y) == approx([np.mean(errors**2)] * 2 + [np.abs(errors).mean()])
+    with pytest.raises(SettingError, match="pairs each row's target with every row's output"):
+        model.fit(x, y[:, None])
+    model.compile("sgd", "mse", metrics=[lambda t, p: ops.abs(t - p)])
+    with pytest.raises(SettingError, match=r"The metric 'lambda' joins"):
+        model.fit(x, y)
+
+
+class Above(dualfit.Metric):
+    def __init__(self):
+        super().__init__()
+        self.limits, self.count = np.array([-9.0]), self.add_weight(())
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.count.assign_add(ops.sum(y_pred > self.limits))
+
+    def result(self):
+        return self.count
+
+
+def test_a_metrics_array_that_is_changed_in_place_takes_effect(on):
+    model = small_model(metrics=[metric := Above()], **on)
+    assert model.evaluate(*regression())[1] == 50
+    metric.limits[0] = 9
+    assert model.evaluate(*regression())[1] == 0
+
+
+class WarmedUp(dualfit.Layer):
+    def build(self, input_shape):
+        self.share = self.add_weight((), "zeros", trainable=False)
+
+    def call(self, x):
+        self.add_loss(self.share * (1 + ops.mean(x**2)))
+        return x
+
+
+def test_warming_up_a_term_of_the_loss_is_no_divergence(on):
+    model = small_model(layer := WarmedUp(), optimizer=SGD(), **on)
+    warm = dualfit.LambdaCallback(on_epoch_end=lambda epoch, _: layer.share.assign(epoch / 4))
+    losses = model.fit(*regression(), 50, 20, callbacks=[warm]).history["loss"]
+    assert losses[-1] > 3 * losses[0]
+
+
+def test_a_dropout_that_stays_on(on):
+    class MonteCarlo(layers.Dropout):
+        def call(self, x):
+            return super().call(x, training=True)
+
+    model = Sequential([Input((99,)), MonteCarlo(0.5)], **on)
+    assert set(model.predict(np.ones((1, 99))).flat) == {0, 2}

@@ -249,7 +249,9 @@ CHAINS = {
 }
 # The cases that `from_keras` and `from_torch` do not read back.
 GRAPHS = {
-    "rows_of_any_rank": Case(graphs.sequence_layers, shape=(3, 2)),
+    "rows_of_any_rank": Case(
+        graphs.sequence_layers, lambda k: k.optimizers.SGD(RATE), shape=(3, 2)
+    ),
     "batch_norm_of_channels": Case(graphs.channel_layers, shape=(3, 2)),
     "own_functions": Case(graphs.own_functions, loss=graphs.pinball, metrics=graphs.own_metrics),
     "loss_of_the_batch": Case(loss=graphs.spread_loss),
