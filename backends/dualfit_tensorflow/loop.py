@@ -134,7 +134,7 @@ class Loop:
     ) -> tuple[Any, list[tf.Tensor]]:
         def differentiate(rows: int) -> Any:
             noise = [
-                tf.reshape(tf.gather(pool, batch.offsets[n] + tf.range(math.prod(shape))), shape)
+                tf.reshape(tf.slice(pool, batch.offsets[n : n + 1], [math.prod(shape)]), shape)
                 for n, (pool, shape) in enumerate(zip(pools, self._noise_shapes(rows), strict=True))
             ]
             own = batch

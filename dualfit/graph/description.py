@@ -13,7 +13,7 @@ from dualfit.graph.context import active_trace
 
 D = TypeVar("D", bound="Description")
 
-_CLASSES: list[type["Description"]] = []
+_CLASSES: dict[type["Description"], None] = {}  # a set, in order
 
 
 def state(default: Any = None, *, init: Literal[False] = False) -> Any:
@@ -63,7 +63,7 @@ class Description:
             for check in getattr(option, "__metadata__", ())
         }
         if not abstract:
-            _CLASSES.append(cls)
+            _CLASSES[cls] = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -138,7 +138,7 @@ class Description:
 
 def is_built_in(value: object) -> bool:
     """Whether something is one of dualfit's own descriptions, and so is all in its settings."""
-    return isinstance(value, Description) and type(value) in _CLASSES
+    return type(value) in _CLASSES
 
 
 def serialize(value: Any) -> Any:

@@ -116,6 +116,11 @@ class Sequential(Model):
         self._layers.append(item)
         self._graph, self.built, self.revised = graph, graph is not None, clock.tick()
 
+    def refresh(self) -> None:
+        # Built-in layers gain nothing once they are added.
+        if is_users(self) or not self.has_inputs or not all(map(is_built_in, self._layers)):
+            super().refresh()
+
     def call(self, inputs: Tree) -> Tree:
         for layer in self._layers:
             inputs = layer(inputs)

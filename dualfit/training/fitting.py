@@ -35,7 +35,7 @@ def prepared(
     guarded = any(callback.runs_users_code() for own in callbacks for callback in own)
     data = Preparation(x, y, options, own_copy=guarded)
     with contextlib.ExitStack() as building:
-        for learner in learners:
+        for learner in (learner for learner in learners if not learner.model.has_inputs):
             building.enter_context(learner.model.unbuilt_on_error())
         pairs = zip(learners, folds or [Fold()] * len(learners), strict=True)
         parts = [data.parts(learner, *fold) for learner, fold in pairs]
