@@ -1,5 +1,6 @@
 """Describe a network once; train it on PyTorch or TensorFlow, fast, to the same numbers."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from dualfit import (
@@ -58,15 +59,15 @@ from dualfit.losses import Loss
 from dualfit.metrics import Metric
 from dualfit.models import Model, Sequential
 from dualfit.models.line import Line
-from dualfit.models.loading import load
 from dualfit.optimizers import SGD, Adam, AdamW, RMSprop
-from dualfit.parity.comparison import Comparison, compare
-from dualfit.porting.convert import copy_weights, from_keras, from_torch
-from dualfit.porting.diagnosis import Diagnosis, diagnose
 from dualfit.trainer import Trainer, set_backend
 from dualfit.training.many import fit_many
 
 if TYPE_CHECKING:
+    from dualfit.models.loading import load
+    from dualfit.parity.comparison import Comparison, compare
+    from dualfit.porting.convert import copy_weights, from_keras, from_torch
+    from dualfit.porting.diagnosis import Diagnosis, diagnose
     from dualfit.tables.estimators import DenseClassifier as DenseClassifier
     from dualfit.tables.estimators import DenseRegressor as DenseRegressor
 
@@ -137,8 +138,23 @@ __all__ = [
     "utils",
 ]
 
+# A fit needs none of these, so they are imported when first used.
+_HOMES = {
+    "load": "models.loading",
+    "compare": "parity.comparison",
+    "Comparison": "parity.comparison",
+}
+_HOMES |= dict.fromkeys(["copy_weights", "from_keras", "from_torch"], "porting.convert")
+_HOMES |= dict.fromkeys(["diagnose", "Diagnosis"], "porting.diagnosis")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]
+
 
 def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"dualfit.{_HOMES[name]}"), name)
     # The estimators load scikit-learn, which is slow and optional.
     if name in ("DenseClassifier", "DenseRegressor"):
         return getattr(require("dualfit.tables.estimators", "tables"), name)

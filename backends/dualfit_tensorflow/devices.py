@@ -64,7 +64,7 @@ def placed_on(device: str) -> Iterator[None]:
 
 
 def tensor_of(values: Array) -> tf.Tensor:
-    """Do what `tf.constant` does with an array, without its layers of dispatch."""
+    """Copy an array as `tf.constant` does, without its layers of dispatch."""
     return convert_to_eager_tensor(values, context.context())
 
 
@@ -76,7 +76,10 @@ def spec_of(tensor: Tensor) -> tf.TensorSpec:
 def graph_of(function: Callable[..., Any], *signature: tf.TensorSpec) -> Callable[..., Any]:
     """Trace a function of tensors that returns a sequence of them.
 
-    The result skips tf.function's matching of arguments, which takes longer than a small graph.
+    The result skips tf.function's handling of arguments and tapes, which takes longer than a small graph.
     """
     traced = tf.function(function, autograph=False).get_concrete_function(*signature)
-    return lambda *tensors: traced.inference_fn.call_flat(*tensors, *traced.captured_inputs)
+    name, count = traced.inference_fn.name, len(traced.outputs)
+    return lambda *tensors: context.context().call_function(
+        name, [*tensors, *traced.captured_inputs], count
+    )

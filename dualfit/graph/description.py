@@ -21,6 +21,29 @@ def state(default: Any = None, *, init: Literal[False] = False) -> Any:
     return dataclasses.field(default=default, init=init)
 
 
+class _Arguments:
+    """Takes the arguments of a dataclass's `__init__`."""
+
+    def __post_init__(self) -> None:
+        pass
+
+
+def _checking(bind: Callable[..., None]) -> Callable[..., None]:
+    """Make a dataclass's `__init__` check all its arguments, and then set them at once."""
+
+    @functools.wraps(bind)
+    def initialize(self: "Description", /, *args: Any, **kwargs: Any) -> None:
+        bind(given := _Arguments(), *args, **kwargs)
+        settings = vars(given)
+        for name, value in settings.items():
+            if value is not self.setting_fields[name].default:
+                settings[name] = self._checked(name, value)
+        vars(self).update(settings, _settings=settings)
+        self.__post_init__()
+
+    return initialize
+
+
 @dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field, state))
 class Description:
     """A dataclass whose fields are checked by their annotations and then stay as they are.
@@ -53,7 +76,7 @@ class Description:
         if cls._ordinary:
             return
         dataclasses.dataclass(cls, eq=False, repr=False)
-        cls.__init__ = strict(cls.__init__)  # type: ignore[method-assign]
+        cls.__init__ = strict(_checking(cls.__init__))  # type: ignore[method-assign]
         fields = sorted(dataclasses.fields(cls), key=lambda field: bool(field.kw_only))
         cls.setting_fields = {field.name: field for field in fields if field.init}
         cls._checks = {
@@ -71,14 +94,17 @@ class Description:
         found: dict[str, Any] = self.__dict__.setdefault("_settings", {})
         return found
 
+    def __post_init__(self) -> None:
+        pass
+
+    def _checked(self, name: str, value: Any) -> Any:
+        return self._checks[name](f"{type(self).__name__}'s {name}", value)
+
     def __setattr__(self, name: str, value: Any) -> None:
-        field, own, owner = self.setting_fields.get(name), self.__dict__, type(self).__name__
-        if field and (
-            name not in (settings := own.setdefault("_settings", {})) or name in self._mutable
-        ):
-            if value is not field.default:
-                value = self._checks[name](f"{owner}'s {name}", value)
-            own[name] = settings[name] = value
+        field, owner = self.setting_fields.get(name), type(self).__name__
+        if field and name in self._mutable:
+            value = value if value is field.default else self._checked(name, value)
+            self.__dict__[name] = self.settings[name] = value
         elif self._ordinary:
             # Users' code may read any attribute, so it is traced again after one has changed.
             watched = name not in self._unwatched and not active_trace()

@@ -21,6 +21,7 @@ from dualfit import (
     SettingError,
     initializers,
 )
+from dualfit.parity.comparison import side_by_side
 from dualfit.trainer import trainer_class
 from helpers import gap, identical, regression, small_model
 
@@ -261,9 +262,7 @@ def test_large_float32_products_are_right(on):
         [Dense(200, "tanh"), Dense(260, "tanh"), Dense(1)], **on | {"dtype": "float32"}
     )
     model.compile("sgd", "mse")
-    result = dualfit.parity.comparison.side_by_side(
-        [model.to(), model.to("numpy", "cpu")], x, y, batch_size=600, epochs=3
-    )
+    result = side_by_side([model.to(), model.to("numpy", "cpu")], x, y, batch_size=600, epochs=3)
     assert result.agree, result
     assert gap(*([m.predict(x)] for m in result.models)) < 1e-5
 
