@@ -76,7 +76,7 @@ def spec_of(tensor: Tensor) -> tf.TensorSpec:
 def graph_of(function: Callable[..., Any], *signature: tf.TensorSpec) -> Callable[..., Any]:
     """Trace a function of tensors that returns a sequence of them.
 
-    The result skips tf.function's handling of arguments and tapes, which takes longer than a small graph.
+    The result skips tf.function's handling of a call, which takes longer than a small graph.
     """
     traced = tf.function(function, autograph=False).get_concrete_function(*signature)
     name, count = traced.inference_fn.name, len(traced.outputs)

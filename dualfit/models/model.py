@@ -29,10 +29,11 @@ from dualfit.optimizers import Optimizer
 from dualfit.trainer import Backend, backend_name
 from dualfit.training import inference
 from dualfit.training.fitting import prepared
-from dualfit.training.learner import Learner, Placement
+from dualfit.training.learner import Learner
 from dualfit.training.loop import train
 from dualfit.training.objective import Objective
 from dualfit.training.options import FitOptions, check_batch_size
+from dualfit.training.placement import Placement
 from dualfit.training.preparation import Preparation
 
 _NOT_OVERRIDDEN = (

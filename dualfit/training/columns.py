@@ -1,8 +1,11 @@
 """The names of the frame columns that a model was first fitted on, by which later frames match."""
 
+import math
 from collections.abc import Sequence
 
-from dualfit.layers import Layer
+from dualfit.data.examples import Examples
+from dualfit.training.derived import Derived
+from dualfit.training.objective import Head
 
 Names = tuple[str, ...] | None
 
@@ -14,14 +17,22 @@ class Columns:
         self.inputs: dict[int, tuple[str, ...]] = {}
         self.targets: dict[int, tuple[str, ...]] = {}
 
-    def of_input(self, place: int, readers: Sequence[Layer]) -> Names:
+    def of_input(self, derived: Derived, place: int) -> Names:
         """Return an input's names: its own, or those that a layer which reads it has learned."""
-        learned = (layer.input_columns for layer in readers if layer.input_columns)
-        return self.inputs.get(place) or next(learned, None)
+        if place in self.inputs or not any(x.input_columns for x in derived.structure.layers):
+            return self.inputs.get(place)
+        learned = (x.input_columns for x in derived.entry.readers[place] if x.input_columns)
+        names = next(learned, None)
+        return names if names and len(names) == math.prod(derived.entry.shapes[place]) else None
 
-    def note_input(self, place: int, readers: Sequence[Layer], names: Names) -> None:
-        """Remember an input's names, and tell the layers that read it: others may share them."""
-        if names:
-            self.inputs.setdefault(place, names)
-            for layer in (layer for layer in readers if layer.own_weights):
-                layer.input_columns = layer.input_columns or names
+    def note(self, derived: Derived, heads: Sequence[Head], examples: Examples) -> None:
+        """Remember the names in the frames that a fit was given, unless there are some already."""
+        for place, source in enumerate(examples.x):
+            if source.columns:
+                self.inputs.setdefault(place, source.columns)
+                # Other models may share the layers that read them.
+                for layer in (x for x in derived.entry.readers[place] if x.own_weights):
+                    layer.input_columns = layer.input_columns or source.columns
+        for head, target in zip(heads, examples.y, strict=True):
+            if target.source.columns:
+                self.targets.setdefault(head.output, target.source.columns)

@@ -1,80 +1,30 @@
 """A model as training sees it: where it computes, what it is compiled with, and its state."""
 
-import functools
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from dualfit.data.examples import Examples
 from dualfit.data.structure import Ends
 from dualfit.data.targets import usual_shape
 from dualfit.errors import SettingError
 from dualfit.graph.checks import Array, Shape
-from dualfit.graph.recipe import Recipe
 from dualfit.graph.shapes import known
 from dualfit.graph.trees import leaves
 from dualfit.graph.variables import Variable
-from dualfit.metrics.custom import TracedMetric
 from dualfit.optimizers import Optimizer
 from dualfit.trainer import (
-    Backend,
-    Trainer,
-    check_device,
-    choose_backend,
     choose_device,
-    get_trainer,
 )
 from dualfit.training.columns import Columns, Names
-from dualfit.training.entry import Entry
+from dualfit.training.derived import Derived
 from dualfit.training.likeness import likeness, shared_task
 from dualfit.training.objective import Head, Objective
-from dualfit.training.state import Packer, State
-from dualfit.training.structure import Structure
+from dualfit.training.placement import Placement
+from dualfit.training.state import State
 from dualfit.training.tasks import Task, trace_task
 
 if TYPE_CHECKING:
     from dualfit.models.model import Model
     from dualfit.training.divergence import Trend
-
-
-@dataclass(frozen=True)
-class Placement:
-    """A backend, and the device that was asked for."""
-
-    backend: Backend
-    device: str
-
-    @classmethod
-    def of(cls, backend: Backend | None, device: str) -> "Placement":
-        """Check both. A GPU that is asked for must be there."""
-        placement = cls(choose_backend(backend), check_device(device))
-        choose_device(placement.backend, placement.device, 0)
-        return placement
-
-    def trainer(self, recipe: Recipe) -> Trainer:
-        """Return the trainer for a recipe."""
-        return get_trainer(self.backend, recipe, self.device)
-
-
-class _Derived:
-    """What follows from a model's structure, and lasts as long as that does."""
-
-    def __init__(self, model: "Model", objective: Objective) -> None:
-        model.refresh()
-        parts = leaves([objective.loss, objective.metrics])
-        for metric in parts:
-            if isinstance(metric, TracedMetric):
-                metric.forget_traces()
-        self.structure = Structure(model, parts)
-        self.packer = Packer(self.structure.parameters, model.dtype)
-        self.inputs, self.outputs = model.ends()
-        self.heads: list[Head] | None = None
-        self._model = model
-
-    @functools.cached_property
-    def entry(self) -> Entry:
-        return Entry(self._model, self.inputs, self.structure.layers)
 
 
 class Learner:
@@ -90,7 +40,7 @@ class Learner:
         self.draws = 0  # predictions that have drawn noise, each of which gets its own
         self.trend: Trend | None = None  # of the last fit, in case the next one carries it on
         self.is_fitting = False
-        self._derived: _Derived | None = None
+        self._derived: Derived | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_derived": None, "trend": None, "is_fitting": False}
@@ -130,11 +80,11 @@ class Learner:
                 )
 
     @property
-    def derived(self) -> _Derived:
+    def derived(self) -> Derived:
         """Its structure, its packed weights, its inputs and its outputs, all up to date."""
         derived = self._derived
         if derived is None or not derived.structure.is_current():
-            derived = self._derived = _Derived(self.model, self.objective or Objective())
+            derived = self._derived = Derived(self.model, self.objective or Objective())
         return derived
 
     @property
@@ -214,22 +164,7 @@ class Learner:
 
     def input_columns(self, place: int) -> Names:
         """Return the names of an input's columns, if the model or one of its layers has any."""
-        derived = self.derived
-        if place in self.columns.inputs or not any(
-            x.input_columns for x in derived.structure.layers
-        ):
-            return self.columns.inputs.get(place)
-        names = self.columns.of_input(place, derived.entry.readers[place])
-        return names if names and len(names) == math.prod(derived.entry.shapes[place]) else None
-
-    def note_columns(self, examples: Examples) -> None:
-        """Remember the names in the frames that a fit was given, unless there are some already."""
-        for place, source in enumerate(examples.x):
-            if source.columns:
-                self.columns.note_input(place, self.derived.entry.readers[place], source.columns)
-        for head, target in zip(self.heads, examples.y, strict=True):
-            if target.source.columns:
-                self.columns.targets.setdefault(head.output, target.source.columns)
+        return self.columns.of_input(self.derived, place)
 
     def restore(self, state: State, task: Task) -> None:
         """Make a state, reached by a task, the model's."""

@@ -34,7 +34,7 @@ class Run:
         callbacks: Sequence[Callback] = (),
     ) -> None:
         training, validation = parts
-        learner.note_columns(training.examples)
+        learner.columns.note(learner.derived, learner.heads, training.examples)
         self.learner = learner
         self.plan = Plan(training, learner.seed, options.batch_size, options.shuffle)
         self.task = learner.task(True, training.examples.target_shapes)
