@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import dynamic_slice
 
 from dualfit.graph.checks import Array
 from dualfit.graph.randomness import noise_pool
@@ -29,7 +30,7 @@ class Loop:
         self.outputs = recipe.outputs if keep_outputs else []
         self.pools = [
             tf.constant(noise_pool(noise.distribution, noise.rate, math.prod(shape), recipe.dtype))
-            for noise, shape in zip(recipe.noises, self._noise_shapes(batch), strict=True)
+            for noise, shape in zip(recipe.noises, self._noise_shapes(), strict=True)
         ]
         self.state_shape = (1 + len(recipe.slots), recipe.size)
         data = [*recipe.graph.inputs["x"], *recipe.targets]
@@ -49,8 +50,8 @@ class Loop:
             *map(spec_of, data),
         )
 
-    def _noise_shapes(self, rows: int) -> list[tuple[int, ...]]:
-        return [(rows, *n.shape) if n.by_row else n.shape for n in self.recipe.noises]
+    def _noise_shapes(self) -> list[tuple[int, ...]]:
+        return [(self.batch, *n.shape) if n.by_row else n.shape for n in self.recipe.noises]
 
     def run(self, state: Array, data: list[tf.Tensor], block: Block) -> Result:
         """Take a block's steps, one member after another."""
@@ -132,16 +133,21 @@ class Loop:
     def _step(
         self, state: list[tf.Tensor], batch: Batch, pools: Any
     ) -> tuple[Any, list[tf.Tensor]]:
+        # XLA can hang or crash on tf.slice from a start that changes, and a gather is slow.
+        take = dynamic_slice if self.xla else tf.slice
+        noise = [
+            tf.reshape(take(pool, batch.offsets[n : n + 1], [math.prod(shape)]), shape)
+            for n, (pool, shape) in enumerate(zip(pools, self._noise_shapes(), strict=True))
+        ]
+
         def differentiate(rows: int) -> Any:
-            noise = [
-                tf.reshape(tf.slice(pool, batch.offsets[n : n + 1], [math.prod(shape)]), shape)
-                for n, (pool, shape) in enumerate(zip(pools, self._noise_shapes(rows), strict=True))
-            ]
-            own = batch
+            own, own_noise = batch, noise
             if rows < self.batch:
                 x, y, row_weights = ([values[:rows] for values in part] for part in batch[:3])
                 own = batch._replace(x=x, y=y, row_weights=row_weights)
-            *results, outputs = self.step.differentiate(state[0], own, noise, self.xla)
+                pairs = zip(noise, self.recipe.noises, strict=True)
+                own_noise = [values[:rows] if kind.by_row else values for values, kind in pairs]
+            *results, outputs = self.step.differentiate(state[0], own, own_noise, self.xla)
             return [*results, *(_pad(values, self.batch) for values in outputs if self.outputs)]
 
         if self.short == self.batch:
