@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dualfit.data.arrays import Source
 from dualfit.display.progress import printable
@@ -129,15 +129,20 @@ def plot_predictions(
 
 
 def plot_confusion(actual: Array, predicted: Array, classes: Sequence[str], ax: Any = None) -> Axes:
-    """Draw how often each class was taken for each other. The arrays hold class numbers."""
+    """Draw how often each class was taken for each other. The arrays hold class numbers.
+
+    A cell is shaded by its share of its row, so that a rare class shows as clearly as a common one.
+    """
     (axes,) = _axes(ax, 1)
     counts = np.zeros((len(classes), len(classes)), int)
     np.add.at(counts, (actual, predicted), 1)
-    axes.imshow(counts, cmap="Blues")
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.figure.colorbar(image, format=PercentFormatter(1), label="share of the actual class")
     if len(classes) <= 20:
         for (row, column), count in np.ndenumerate(counts):
-            color = "white" if count > counts.max() / 2 else "black"
-            axes.text(column, row, str(count), ha="center", va="center", color=color)
+            color = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, f"{count:,}", ha="center", va="center", color=color)
         labels = [_text(name, 24) for name in classes]
         axes.set_xticks(range(len(classes)), labels, rotation=30, ha="right")
         axes.set_yticks(range(len(classes)), labels)
