@@ -1,6 +1,7 @@
 """The `dualfit` command."""
 
 import os
+import signal
 import sys
 import warnings
 from typing import Any, NoReturn
@@ -20,10 +21,19 @@ def main() -> NoReturn:
     warnings.showwarning = _show_warning
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # As an exit, a request to stop unwinds the stack, and takes any half-written file with it.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         status = app(standalone_mode=False)
+        sys.stdout.flush()
     except DualfitError as error:
         _fail(error)
+    except OSError as error:  # the library reports those of files as its own errors
+        # What is left in the buffer would fail again when Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        _fail(f"Could not write to {error.filename or 'standard output'}: {error.strerror}.")
     except typer.TyperException as error:
         _fail(f"{error.format_message()} See dualfit --help.")
     sys.exit(status)

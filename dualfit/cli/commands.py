@@ -29,7 +29,7 @@ app = typer.Typer(
 
 Device = Annotated[str, Option(help="auto, cpu, gpu or gpu:N.")]
 Backend = Annotated[str | None, Option(help="torch or tensorflow.")]
-Source = Annotated[Path, Argument(help="CSV, TSV, xlsx or Parquet; or - for standard input.")]
+Source = Annotated[Path, Argument(help="CSV, TSV, a workbook or Parquet; or - for standard input.")]
 COLUMN = "A column is a name, a unique prefix or a number from 1. May repeat."
 # How a file is written, for where that cannot be told from the file.
 Sep = Annotated[str | None, Option(help="What parts the columns: a character, tab or space.")]
@@ -39,9 +39,8 @@ SkipRows = Annotated[int, Option(min=0, help="Lines to pass over at the top.")]
 Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether the first row is names.")
 ]
-Encoding = Annotated[
-    str, Option(help="Such as cp1252 or utf-16. Default: UTF-8.", show_default=False)
-]
+Encoding = Annotated[str | None, Option(help="Such as cp1252. Default: UTF-8, or as marked.")]
+Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or number from 1.")]
 DayFirst = Annotated[
     bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
 ]
@@ -100,6 +99,8 @@ def fit(
     drop: Annotated[list[str] | None, Option(help="Leave these columns out.")] = None,
     text: Annotated[list[str] | None, Option(help="Read these columns as categories.")] = None,
     task: Annotated[str | None, Option(help="regression or classification.")] = None,
+    time: Annotated[str | None, Option(help="Score on the rows latest in this column.")] = None,
+    group: Annotated[str | None, Option(help="Score on new values of this column.")] = None,
     backend: Backend = None,
     device: Device = "auto",
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="For the split and the weights.")] = 0,
@@ -111,37 +112,50 @@ def fit(
     thousands: Thousands = None,
     skip_rows: SkipRows = 0,
     header: Header = None,
-    encoding: Encoding = "utf-8-sig",
+    encoding: Encoding = None,
     day_first: DayFirst = None,
     missing: Missing = None,
+    label: Annotated[
+        list[str] | None,
+        Option(help="A word, such as NA, that is a label and not a missing value."),
+    ] = None,
+    sheet: Sheet = None,
 ) -> None:
     """Fit a table, and report the error on held-out rows beside two baselines."""
     _check_outputs([file], [output, plot])
     if output:
         checkpoint.check_name(output)
-    settings = {
+    settings: dict[str, Any] = {
         "backend": choose_backend(backend),
         "device": check_device(device),
         "random_state": seed,
     }
-    loading, study, reporting = (_tables(name) for name in ("loading", "study", "reporting"))
-    plots = _plots(plot)
+    loading, plots = _tables("reading.loading"), _plots(plot)
     form = loading.Format(
-        sep, decimal, thousands, skip_rows, header, encoding, day_first, missing or ()
+        sep,
+        decimal,
+        thousands,
+        skip_rows,
+        header,
+        encoding,
+        day_first,
+        tuple(missing or ()),
+        tuple(label or ()),
+        sheet,
     )
-    table = loading.load_table(
-        file, form, loading.Choice(target, features or (), drop or (), text or ())
-    )
-    verbose = 0 if as_json else "auto"
-    result = study.study(table, task, linear, bool(output or linear), verbose=verbose, **settings)
+    choice = loading.Choice(target, features or (), drop or (), text or (), time, group)
+    data = loading.load_table(file, form, choice, task)
+    settings["verbose"] = 0 if as_json else "auto"
+    study = _tables("scoring.study").study(data, linear, bool(output or linear), **settings)
+    picture = plot and _tables("scoring.figure").figure(study, plots)
     if output:
-        result.model().save(output)
+        study.model().save(output)
     if plot:
-        plots.save(reporting.figure(result, plots), plot)
+        plots.save(picture, plot)
     if as_json:
-        _print_json(reporting.as_json(result, linear))
+        _print_json(_tables("scoring.record").as_json(study))
         return
-    print(reporting.as_text(result, linear))
+    print(_tables("scoring.report").as_text(study))
     saved = (
         f"Saved the model, fitted on all rows, to {output}."
         if output
@@ -163,9 +177,10 @@ def predict(
     thousands: Thousands = None,
     skip_rows: SkipRows = 0,
     header: Header = None,
-    encoding: Encoding = "utf-8-sig",
+    encoding: Encoding = None,
     day_first: DayFirst = None,
     missing: Missing = None,
+    sheet: Sheet = None,
 ) -> None:
     """Write a table's rows as CSV, with a prediction for each. Columns are matched by name."""
     _check_outputs([model, file], [output])
@@ -174,7 +189,15 @@ def predict(
     if isinstance(loaded, dualfit.Model):
         loaded = predicting.TableModel.around(loaded)
     form = predicting.Format(
-        sep, decimal, thousands, skip_rows, header, encoding, day_first, missing or ()
+        sep,
+        decimal,
+        thousands,
+        skip_rows,
+        header,
+        encoding,
+        day_first,
+        tuple(missing or ()),
+        sheet=sheet,
     )
     predicting.predict_file(loaded, file, form, output)
 

@@ -39,12 +39,13 @@ def load(path: PathLike, backend: Backend | None = None) -> Any:
 
         return from_keras(path, backend=backend)
     with reported_as_damage(repr(str(path))):
+        saved = migrations.upgrade(saved)
         model = restore(saved, backend)
         model.ensure_inputs()
         if "table" not in saved.metadata:
             return model
         table = require("dualfit.tables.model", "tables").TableModel
-        return table.from_json(saved.metadata["table"], model)
+        return table.restore(saved, model)
 
 
 def load_own(path: Path, backend: Backend | None) -> Model | None:
@@ -70,7 +71,7 @@ def restore(saved: Checkpoint, backend: Backend | None) -> Model:
     Every weight must be in the file, so a small file cannot make a large model.
     """
     metadata, tensors = migrations.upgrade(saved)
-    unused = dict(tensors)
+    unused = {name: own for name, own in tensors.items() if name != checkpoint.TABLE_PLAN}
 
     def take(name: str) -> Array:
         if name not in unused:

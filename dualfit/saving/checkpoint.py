@@ -21,6 +21,7 @@ from dualfit.saving.files import replacing
 FORMAT_VERSION = 2
 MAX_NESTING = 16  # of layers within layers
 EMBEDDED = "dualfit.safetensors"  # its name in a .keras file, which Keras passes over
+TABLE_PLAN = "table.plan"  # the tensor that holds a column plan, as JSON
 MAX_HEADER = 2**24  # bytes of metadata and tensor index
 
 # What files of other kinds begin with, and how to open them.

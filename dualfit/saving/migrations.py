@@ -3,12 +3,13 @@
 It works on JSON and arrays alone, so that it does not depend on today's classes.
 """
 
+import json
 from typing import Any
 
 import numpy as np
 
 from dualfit.graph.checks import Array
-from dualfit.saving.checkpoint import MAX_NESTING, Checkpoint
+from dualfit.saving.checkpoint import MAX_NESTING, TABLE_PLAN, Checkpoint
 
 _WEIGHTS = ("kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance")
 _WITH_WEIGHTS = ("Dense", "BatchNormalization", "LayerNormalization")
@@ -19,7 +20,20 @@ _SLOTS = {"momentum": "momentum", "centered": "average_gradient", "amsgrad": "ve
 
 def upgrade(checkpoint: Checkpoint) -> Checkpoint:
     """Return a checkpoint in the present format."""
-    return _from_version_1(checkpoint) if checkpoint.metadata["format_version"] == 1 else checkpoint
+    if checkpoint.metadata["format_version"] == 1:
+        checkpoint = _from_version_1(checkpoint)
+    return _plan_moved(checkpoint) if "plan" in checkpoint.metadata.get("table", ()) else checkpoint
+
+
+def _plan_moved(checkpoint: Checkpoint) -> Checkpoint:
+    """Move a column plan from the metadata to a tensor, and each column's style into it."""
+    table = dict(checkpoint.metadata["table"])
+    plan, styles = table.pop("plan"), table.pop("styles")
+    columns = [column | {"style": styles.get(column["name"], {})} for column in plan["columns"]]
+    content = np.frombuffer(json.dumps(plan | {"columns": columns}).encode(), np.uint8)
+    return Checkpoint(
+        checkpoint.metadata | {"table": table}, checkpoint.tensors | {TABLE_PLAN: content}
+    )
 
 
 def upgrade_config(config: Any) -> Any:
@@ -111,6 +125,7 @@ def _from_version_1(checkpoint: Checkpoint) -> Checkpoint:
         for key in ("columns", "target_columns")
     }
     kept = {key: old[key] for key in ("optimizer", "step", "epoch")}
+    kept |= {"format_version": 2} | ({"table": old["table"]} if "table" in old else {})
     metadata = {"model": config, "objective": objective, "target_shapes": None, **columns, **kept}
     return Checkpoint(
         metadata, {f"{name} (of version 1)": v for name, v in tensors.items()} | moved

@@ -9,12 +9,17 @@ from typing import Any
 import numpy as np
 
 from dualfit import optimizers
-from dualfit.callbacks.history import History
 from dualfit.errors import FileError
 from dualfit.graph.checks import Array
 from dualfit.saving.checkpoint import Checkpoint
 
-_MOVED = {("dualfit.training.history", "History"): History}
+# The modules that classes are in today, by where they were.
+_MOVED = {
+    "dualfit.training.history": "dualfit.callbacks.history",
+    "dualfit.tables.cells": "dualfit.tables.columns.values",
+    "dualfit.tables.columns": "dualfit.tables.columns.plan",
+    "dualfit.tables.linear": "dualfit.tables.fitting.least_squares",
+}
 
 
 class _Old:
@@ -40,7 +45,8 @@ def load(path: Path, restore: Callable[[Checkpoint, Any, str], Any]) -> Any:
                 return type("State", (tuple,), {"__new__": lambda cls, *parts: parts})
             if module.startswith("dualfit.spec.") or module == "dualfit.training.metrics":
                 return type(name, (_Old,), {})
-            return _MOVED.get((module, name)) or super().find_class(module, name)
+            found = super().find_class(_MOVED.get(module, module), name)
+            return _with_styles_moved(found) if name == "TableModel" else found
 
     try:
         with path.open("rb") as file, _decompressed(file, path) as stream:
@@ -65,6 +71,19 @@ def load(path: Path, restore: Callable[[Checkpoint, Any, str], Any]) -> Any:
         old.__class__, old.__dict__ = type(model), vars(model)
         old.learner.move_to(old)
     return found
+
+
+def _with_styles_moved(table_model: Any) -> type:
+    """Return a class that becomes a TableModel, with any styles that it kept in its columns."""
+
+    class OldTableModel(_Old):
+        def __setstate__(self, attributes: dict[str, Any]) -> None:
+            styles = attributes.pop("styles", {})
+            for column in attributes["plan"].columns:
+                column.style = styles.get(column.name, column.style)
+            self.__class__, self.__dict__ = table_model, attributes
+
+    return OldTableModel
 
 
 @contextlib.contextmanager

@@ -7,38 +7,34 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array, check_random_state, column_or_1d
-from sklearn.utils.class_weight import compute_sample_weight
-from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dualfit.data.arrays import Source
-from dualfit.data.targets import row_weights
-from dualfit.display.progress import Verbose, check_verbose
-from dualfit.errors import DataError, DualfitError, SettingError
-from dualfit.graph import checks
+from dualfit.display.progress import Verbose
+from dualfit.errors import DataError, SettingError
 from dualfit.graph.checks import Array
-from dualfit.graph.randomness import draw_seed
-from dualfit.layers import Dense
 from dualfit.models import Sequential
-from dualfit.tables import columns, fitting, rows
-from dualfit.tables.linear import LeastSquares
-from dualfit.tables.model import as_frame, outputs
-from dualfit.trainer import Backend, check_device, choose_backend
-
-
-@contextlib.contextmanager
-def _as_dualfit_errors(kind: type[DualfitError] = DataError) -> Iterator[None]:
-    """Keep scikit-learn's wording, which its users know, under dualfit's classes."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        raise error if isinstance(error, DualfitError) else kind(str(error)) from None
+from dualfit.tables import arguments
+from dualfit.tables.columns import selection
+from dualfit.tables.columns.cells import Notation
+from dualfit.tables.columns.changes import warn_of
+from dualfit.tables.columns.frames import RawTable, raw_table
+from dualfit.tables.columns.kinds import Reader
+from dualfit.tables.columns.learning import Purpose, learn
+from dualfit.tables.columns.plan import ColumnPlan
+from dualfit.tables.columns.values import Table, Values
+from dualfit.tables.fitting import blend, continuing, lines
+from dualfit.tables.fitting.job import Job, Settings
+from dualfit.tables.fitting.least_squares import LeastSquares
+from dualfit.tables.fitting.rows import distinct_rows
+from dualfit.tables.model import outputs
+from dualfit.trainer import Backend
 
 
 class _DenseEstimator(BaseEstimator):  # type: ignore[misc]
     model_: Sequential
-    plan_: columns.ColumnPlan
+    plan_: ColumnPlan
 
     def __init__(
         self,
@@ -67,81 +63,6 @@ class _DenseEstimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
-    def _settings(self) -> dict[str, Any]:
-        hidden = (self.hidden,) if isinstance(self.hidden, int) else self.hidden
-        if not isinstance(hidden, list | tuple):
-            raise checks.refuse(
-                "hidden", "the widths of the hidden layers, such as (64, 64)", hidden
-            )
-        with _as_dualfit_errors(SettingError):
-            given = self.random_state is not None
-            seed = (
-                check_random_state(self.random_state).randint(2**31 - 1) if given else draw_seed()
-            )
-        rate, epochs = self.learning_rate, self.epochs
-        return {
-            "hidden": tuple(checks.width("Each width in hidden", units) for units in hidden),
-            "epochs": None if epochs is None else checks.count("epochs", epochs),
-            "learning_rate": None if rate is None else checks.positive("learning_rate", rate),
-            "seed": int(seed),
-            "verbose": check_verbose(self.verbose),
-            "placement": {
-                "backend": choose_backend(self.backend),
-                "device": check_device(self.device),
-            },
-        }
-
-    def _table(self, x: Any, first: bool) -> pd.DataFrame:
-        """Return X as a DataFrame, having noted or checked its width."""
-        with _as_dualfit_errors():
-            if isinstance(x, pd.DataFrame) and not first and hasattr(self, "feature_names_in_"):
-                if list(x.columns) != list(range(x.shape[1])):
-                    return x  # the plan finds its columns by name, in any order
-            elif hasattr(x, "toarray"):
-                x = x.toarray()
-            if not isinstance(x, pd.DataFrame):
-                # As objects, the numbers in rows that also hold text stay numbers.
-                x = np.array(x, dtype=object) if isinstance(x, list | tuple) else x
-                names = getattr(x, "columns", None)  # another library's DataFrame
-                x = as_frame(check_array(x, dtype=None, ensure_all_finite=False, estimator=self))
-                x = x if names is None else x.set_axis(list(names), axis=1)
-            if not x.size or any(dtype.kind == "c" for dtype in x.dtypes):
-                raise DataError("X must have a row and a column, and no complex numbers.")
-            if not all(isinstance(name, str) for name in x.columns):
-                x = x.set_axis(range(x.shape[1]), axis=1)
-            validate_data(self, x, reset=first, skip_check_array=True)
-            return (
-                x if hasattr(self, "feature_names_in_") else x.set_axis(range(x.shape[1]), axis=1)
-            )
-
-    def _targets(self, y: Any, count: int, dtype: Any) -> Array:
-        if y is None:
-            raise DataError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        with _as_dualfit_errors():
-            y = y.toarray() if hasattr(y, "toarray") else y
-            checked: Array = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
-        if len(checked) != count:
-            raise DataError(
-                f"X has {count} rows but y has {len(checked)}; give each row one target."
-            )
-        return checked
-
-    def _job(self, frame: pd.DataFrame, y: Array, weights: Array) -> tuple[fitting.Job, Array]:
-        """Learn the column plan. Return the distinct rows, prepared, and their targets."""
-        settings = self._settings()
-        if not weights.any():
-            raise DataError("Every sample weight is zero; give some row a weight above zero.")
-        found, parsed = columns.parse(frame)
-        kept, merged, groups = rows.merge(parsed, y, weights)
-        self.plan_ = columns.learn(
-            found, parsed, kept, np.maximum(merged, 1), linear=not settings["hidden"]
-        )
-        x = self.plan_.expand(parsed, kept)
-        self.input_names_ = np.array([item.name for item in self.plan_.inputs()], object)
-        return fitting.Job(x, self.plan_.inputs(), merged, groups, **settings), y[kept]
-
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """Leave the estimator as it was if a fit fails, rather than with half of each model."""
@@ -152,25 +73,93 @@ class _DenseEstimator(BaseEstimator):  # type: ignore[misc]
             self.__dict__ = before
             raise
 
-    def _continue(self, frame: pd.DataFrame, y: Array, weights: Array) -> None:
-        x = self.plan_.apply(frame)
-        self.model_.fit(x, y, 64, verbose=0, sample_weight=weights / (weights.mean() or 1))
+    def _check_shape(self, raw: RawTable, first: bool) -> None:
+        """Note a table's width and names as scikit-learn does, or check them."""
+        shape = np.empty((0, len(raw.columns)))
+        with arguments.as_dualfit_errors():
+            like = pd.DataFrame(shape, columns=raw.names) if raw.names else shape
+            validate_data(self, like, reset=first, skip_check_array=True)
+
+    def _read(self, x: Any) -> Table:
+        """Read a table to fit to. The command has read its own already."""
+        if isinstance(x, Table):
+            return x
+        raw = raw_table(x)
+        names = raw.unique_names()
+        self._check_shape(raw, first=True)
+        reader = Reader(raw.columns, Notation(strict=False))
+        return Table({n: reader.read(n, name) for n, name in enumerate(names)}, len(names))
+
+    def _read_again(self, x: Any) -> list[Values]:
+        """Read the plan's columns from a later table."""
+        check_is_fitted(self)
+        if isinstance(x, Table):
+            return [x.columns[column.position] for column in self.plan_.columns]
+        raw = raw_table(x)
+        by_name = raw.names is not None and hasattr(self, "feature_names_in_")
+        if not by_name:
+            self._check_shape(raw, first=False)
+        places = self.plan_.find(raw.names if by_name else None, len(raw.columns))
+        return self.plan_.read(Reader(raw.columns, Notation()), places)
+
+    def _job(
+        self,
+        table: Table,
+        y: Array,
+        weights: Array,
+        groups: Any,
+        settings: Settings,
+        purpose: Purpose,
+        classes: int | None = None,
+        partial: bool = False,
+    ) -> Job:
+        """Choose the columns and learn the plan. Return the distinct rows, prepared."""
+        if not table.selected:
+            # A line has a coefficient for every number, and later rows may vary.
+            spare = selection.UNCHANGING if partial or purpose is Purpose.LINE else ()
+            notes = [note for values in table.columns.values() for note in values.notes]
+            table = selection.select(
+                table, np.flatnonzero(weights), y[:, 0] if classes else None, spare
+            )
+            self.notes_ = [*selection.left_out_notes(table.left_out), *notes]
+            warn_of(self.notes_)
+        data = [values.data for values in table.columns.values()]
+        rows = distinct_rows(data, y, weights, arguments.groups(groups, len(y)))
+        self.plan_ = learn(table, rows.places, rows.weights, y[rows.places], classes, purpose)
+        self.input_names_ = np.array([item.name for item in self.plan_.inputs()], object)
+        codes = [column.codes(table.columns[column.position]) for column in self.plan_.columns]
+        return Job(self.plan_, codes, rows, settings)
+
+    def _more_rows(self, x: Any) -> list[Values]:
+        """Read rows for partial_fit, and refuse them if a column that was left out now matters."""
+        table = self._read_again(x)
+        unlearned = (*selection.UNCHANGING, selection.UNIQUE_TEXT)
+        if names := {name for name, why in self.plan_.left_out.items() if why in unlearned}:
+            raw = raw_table(x)
+            reader = Reader(raw.columns, Notation(strict=False))
+            for place, name in enumerate(raw.unique_names()):
+                if name in names and selection.is_informative(reader.read(place, name)):
+                    raise DataError(
+                        f"Column {name!r} was left out ({self.plan_.left_out[name]}), and "
+                        f"partial_fit cannot bring it back. {continuing.CURE}"
+                    )
+        return table
+
+    def _continue(self, table: list[Values], y: Array, weights: Array) -> None:
+        continuing.check_learnable(self.plan_, table)
+        self.plan_ = continuing.widened(self.plan_, table)
+        continuing.take_one_pass(
+            self.model_, self.plan_.expand(self.plan_.codes(table)), y, weights
+        )
 
     def _outputs(self, x: Any) -> Array:
-        check_is_fitted(self)
-        return outputs(self.plan_, self.model_, self._table(x, first=False))
+        table = self._read_again(x)
+        return outputs(self.plan_, self.model_, table)
 
     def prepare(self, X: Any) -> Array:
         """Return the prepared columns that `model_` takes. `input_names_` names them."""
-        check_is_fitted(self)
-        return self.plan_.apply(self._table(X, first=False))
-
-
-def _weights(sample_weight: Any, count: int) -> Array:
-    if isinstance(sample_weight, int | float):
-        sample_weight = np.full(count, sample_weight)
-    weights = row_weights(Source("y", np.empty(count)), sample_weight)
-    return np.ones(count) if weights is None else weights
+        table = self._read_again(X)
+        return self.plan_.expand(self.plan_.checked_codes(table))
 
 
 class DenseRegressor(RegressorMixin, _DenseEstimator):  # type: ignore[misc]
@@ -180,6 +169,7 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):  # type: ignore[misc]
     `learning_rate` are chosen from the table's size unless given. `model_` is the result: one
     Sequential on the prepared columns. With `hidden=()` it is exact linear regression, and has
     `coef_` (one for each of `input_names_`) and `intercept_`, in the data's own units.
+    Whatever a fit leaves out or changes is in a warning, and in `notes_`.
     """
 
     def __sklearn_tags__(self) -> Any:
@@ -187,51 +177,73 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit from the start."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit from the start. Rows with one label in `groups` are held out together."""
+        return self._fit(X, y, sample_weight, groups, partial=False)
+
+    def _fit(self, x: Any, y: Any, sample_weight: Any, groups: Any, partial: bool) -> Self:
         with self._all_or_nothing():
-            frame = self._table(X, first=True)
-            targets = self._targets(y, len(frame), np.float64)
+            settings, table = arguments.settings(self), self._read(x)
+            targets, weights = self._targets(y, sample_weight, len(table))
             self._flat = targets.ndim == 1
-            weights = _weights(sample_weight, len(frame))
-            job, targets = self._job(frame, targets.reshape(len(frame), -1), weights)
+            targets = targets.reshape(len(table), -1)
+            line = Purpose.GROWING_LINE if partial else Purpose.LINE
+            purpose = Purpose.NETWORKS if settings.hidden else line
+            job = self._job(table, targets, weights, groups, settings, purpose, partial=partial)
             for stale in ("coef_", "intercept_", "collinear_", "_exact"):
                 self.__dict__.pop(stale, None)
-            if job.hidden:
-                self.model_ = fitting.regression(job, targets)
+            if settings.hidden:
+                self.model_ = blend.regression(job, targets[job.rows.places])
             else:
-                exact = LeastSquares(job.x, targets, job.weights)
-                line = [exact.slopes, exact.intercept]
-                self.model_ = job.model(line, [Dense(targets.shape[1])], "mse", scale=False)
-                self._adopt(exact)
+                self._adopt(*lines.linear_regression(job, targets[job.rows.places]))
         return self
+
+    def _targets(self, y: Any, sample_weight: Any, rows: int) -> tuple[Array, Array]:
+        targets = arguments.targets(y, rows, np.float64, type(self).__name__)
+        return targets, arguments.weights(sample_weight, rows)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Take one pass over more rows. The first call is a `fit`, which settles the columns.
 
-        With `hidden=()`, the result is the exact fit to all rows so far.
+        With `hidden=()`, the result is the exact fit to all rows so far, new labels included.
         """
         if not self.__sklearn_is_fitted__():
-            return self.fit(X, y, sample_weight)
-        frame = self._table(X, first=False)
-        targets = self._targets(y, len(frame), np.float64).reshape(len(frame), -1)
-        weights = _weights(sample_weight, len(frame))
-        if targets.shape[1] != self.model_.output_shape[-1]:
-            raise DataError(
-                f"y must have {self.model_.output_shape[-1]} columns, as it had before."
-            )
-        if hasattr(self, "_exact"):
-            self._adopt(LeastSquares(self.plan_.apply(frame), targets, weights, self._exact))
-        else:
-            self._continue(frame, targets, weights)
+            return self._fit(X, y, sample_weight, None, partial=True)
+        with self._all_or_nothing():
+            settings, table = arguments.settings(self), self._more_rows(X)
+            targets, weights = self._targets(y, sample_weight, len(table[0].data))
+            targets, count = targets.reshape(len(targets), -1), self.model_.output_shape[-1]
+            if targets.shape[1] != count:
+                raise DataError(f"y must have {count} columns, as it had before.")
+            if not hasattr(self, "_exact"):
+                self.model_ = continuing.ready_for(self.model_, targets, settings)
+                self._continue(table, targets, weights)
+            else:
+                self._continue_line(table, targets, weights, settings)
         return self
 
-    def _adopt(self, exact: LeastSquares) -> None:
-        self._exact = exact
-        self.model_.set_weights([exact.slopes, exact.intercept])
-        self.coef_ = exact.slopes[:, 0] if self._flat else exact.slopes.T
-        self.intercept_ = float(exact.intercept[0]) if self._flat else exact.intercept
-        self.collinear_ = self.input_names_[exact.collinear].tolist()
+    def _continue_line(
+        self, table: list[Values], y: Array, weights: Array, settings: Settings
+    ) -> None:
+        if self._exact is None:
+            name = next(column.name for column in self.plan_.columns if column.effects is not None)
+            raise DataError(
+                f"Column {name!r} has so many labels that fit kept no summary to go on from. Use "
+                "partial_fit for the first rows too."
+            )
+        self.plan_, summary = continuing.grown(self.plan_, table, self._exact.summary)
+        self.input_names_ = np.array([item.name for item in self.plan_.inputs()], object)
+        exact = LeastSquares(self.plan_.expand(self.plan_.codes(table)), y, weights, summary)
+        self._adopt(
+            lines.line_model(exact.slopes, exact.intercept, settings), exact.collinear, exact
+        )
+
+    def _adopt(self, model: Sequential, collinear: Array, exact: LeastSquares | None) -> None:
+        self.model_, self._exact = model, exact
+        slopes, intercept = model.get_weights()
+        self.coef_ = slopes[:, 0] if self._flat else slopes.T
+        self.intercept_ = float(intercept[0]) if self._flat else intercept
+        self.collinear_ = self.input_names_[collinear].tolist()
 
     def predict(self, X: Any) -> Array:
         """Return the predictions, shaped as y was."""
@@ -242,8 +254,8 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):  # type: ignore[misc]
 class DenseClassifier(ClassifierMixin, _DenseEstimator):  # type: ignore[misc]
     """Predicts a class, or several yes-or-no labels, from a table of numbers, text and dates.
 
-    It blends four small networks of widths `hidden` with a logistic regression. `class_weight` is
-    a dict or `"balanced"`. The rest is as for DenseRegressor.
+    It blends four small networks of widths `hidden` with a logistic regression; with `hidden=()`
+    it is that alone. `class_weight` is a dict or `"balanced"`. The rest is as for DenseRegressor.
     """
 
     def __init__(
@@ -274,23 +286,28 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):  # type: ignore[misc]
         tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit from the start."""
-        return self._fit(X, y, sample_weight, None)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit from the start. Rows with one label in `groups` are held out together."""
+        return self._fit(X, y, sample_weight, groups, None, partial=False)
 
-    def _fit(self, x: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
+    def _fit(
+        self, x: Any, y: Any, sample_weight: Any, groups: Any, classes: Any, partial: bool
+    ) -> Self:
         with self._all_or_nothing():
-            frame = self._table(x, first=True)
-            labels = self._labels(y, len(frame))
+            settings, table = arguments.settings(self), self._read(x)
+            labels = arguments.labels(y, len(table), type(self).__name__)
             self._several = labels.ndim == 2
             if self._several:
                 self.classes_ = np.arange(labels.shape[1])
             else:
                 self.classes_ = np.unique(labels if classes is None else classes)
-            job, targets = self._job(frame, *self._encode(labels, sample_weight))
+            targets, weights = self._encode(labels, sample_weight)
             # A lone class gets a second output that is never right, as softmax needs two.
             count = None if self._several else max(2, len(self.classes_))
-            self.model_ = fitting.classification(job, targets, count)
+            purpose = Purpose.NETWORKS if settings.hidden else Purpose.LOGISTIC
+            job = self._job(table, targets, weights, groups, settings, purpose, count, partial)
+            fit = blend.classification if settings.hidden else lines.logistic_regression
+            self.model_ = fit(job, targets[job.rows.places], count)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
@@ -299,47 +316,33 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):  # type: ignore[misc]
         The first call is a `fit`, which settles the columns; give it all the `classes` to come.
         """
         if classes is not None:
-            with _as_dualfit_errors():
+            with arguments.as_dualfit_errors():
                 classes = column_or_1d(classes)
                 check_classification_targets(classes)
         if not self.__sklearn_is_fitted__():
-            return self._fit(X, y, sample_weight, classes)
+            return self._fit(X, y, sample_weight, None, classes, partial=True)
         if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
             raise DataError(f"classes must stay {self.classes_.tolist()}, as in the first call.")
-        frame = self._table(X, first=False)
-        self._continue(frame, *self._encode(self._labels(y, len(frame)), sample_weight))
+        with self._all_or_nothing():
+            table = self._more_rows(X)
+            labels = arguments.labels(y, len(table[0].data), type(self).__name__)
+            self._continue(table, *self._encode(labels, sample_weight))
         return self
-
-    def _labels(self, y: Any, count: int) -> Array:
-        nullable = isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype)
-        if nullable and not pd.isna(y).any():  # or labels such as True would turn into floats
-            y = np.array([str(v) if isinstance(v, pd.Interval) else v for v in y.tolist()])
-        labels = self._targets(y, count, None)
-        with _as_dualfit_errors():
-            check_classification_targets(labels)
-            several = type_of_target(labels) == "multilabel-indicator"
-            checked: Array = labels if several else column_or_1d(labels, warn=True)
-        return checked
 
     def _encode(self, labels: Array, sample_weight: Any) -> tuple[Array, Array]:
         """Return the targets as numbers, and the rows' weights."""
-        weights = _weights(sample_weight, len(labels))
+        weights = arguments.weights(sample_weight, len(labels))
         if labels.ndim == 2:
             if self.class_weight is not None:
                 raise SettingError("class_weight is for one label a row; use sample_weight.")
             return (labels > 0).astype(float), weights
         codes = pd.Index(self.classes_).get_indexer(labels)
-        for label in labels[codes < 0][:1]:
-            raise DataError(f"y holds {label}, which is not a known class; pass classes= at first.")
-        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-            totals = np.bincount(codes, weights)[codes]
-            shares = np.divide(weights, totals, out=np.zeros(len(codes)), where=totals > 0)
-            weights = shares * weights.sum() / (shares.sum() or 1)
-        elif self.class_weight is not None:
-            with _as_dualfit_errors(SettingError):
-                weights = _weights(
-                    weights * compute_sample_weight(self.class_weight, labels), len(codes)
-                )
+        if (codes < 0).any():
+            raise DataError(
+                f"y holds {labels[codes.argmin()]}, which is not a known class; pass classes= at "
+                "first."
+            )
+        weights = arguments.with_class_weight(weights, self.class_weight, labels, codes)
         return codes[:, None].astype(float), weights
 
     def predict_proba(self, X: Any) -> Array:

@@ -1,13 +1,13 @@
 """A network with the plan that prepares a table for it: what `dualfit fit` saves."""
 
+import json
 import math
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
-from dualfit.data.arrays import WINDOW
 from dualfit.errors import DataError, warn
 from dualfit.graph.checks import Array
 from dualfit.models import Model, describing
@@ -15,33 +15,28 @@ from dualfit.models.blueprint import blueprint_of
 from dualfit.porting.export import export
 from dualfit.saving import checkpoint
 from dualfit.saving.files import PathLike, check_path
-from dualfit.tables.cells import Reader, Style
-from dualfit.tables.columns import Column, ColumnPlan
-from dualfit.tables.loading import fetch
-from dualfit.tables.sheet import Format, sheet_of
+from dualfit.tables.columns.cells import Notation
+from dualfit.tables.columns.frames import raw_table
+from dualfit.tables.columns.kinds import Reader
+from dualfit.tables.columns.names import counted, listed
+from dualfit.tables.columns.plan import Column, ColumnPlan
+from dualfit.tables.columns.values import Values
+
+WINDOW_VALUES, WINDOW_ROWS = 2**22, 256  # the least that is prepared at a time
+_OPTIONS = {"sep": str, "skip_rows": int, "header": bool, "encoding": str, "sheet": str}
 
 
-def as_frame(table: Any) -> pd.DataFrame:
-    """Return a DataFrame for a DataFrame, an array or a list of rows."""
-    if isinstance(table, pd.DataFrame):
-        return table
-    try:
-        frame = pd.DataFrame(table, copy=False)
-    except (ValueError, TypeError) as error:
-        raise DataError(f"Expected a DataFrame, or rows of equal length. ({error})") from None
-    return frame.infer_objects()
+def outputs(
+    plan: ColumnPlan, network: Model, table: Sequence[Values], missing: Sequence[str] = ()
+) -> Array:
+    """Return a network's outputs for the plan's columns, preparing a window of them at a time."""
+    codes = plan.checked_codes(table, missing)
+    size = max(WINDOW_ROWS, WINDOW_VALUES // network.input_shape[-1])
+    windows = (slice(start, start + size) for start in range(0, len(codes[0]), size))
+    return np.concatenate([network.predict(plan.expand(codes, w), verbose=0) for w in windows])
 
 
-def outputs(plan: ColumnPlan, network: Model, frame: pd.DataFrame) -> Array:
-    """Return a network's outputs for a table, preparing only a window of it at a time."""
-    if not len(frame):
-        raise DataError("The table is empty; it needs at least one row.")
-    size = max(1, 4 * WINDOW // network.input_shape[-1])
-    windows = (frame.iloc[start : start + size] for start in range(0, len(frame), size))
-    return np.concatenate([network.predict(plan.apply(window), verbose=0) for window in windows])
-
-
-@dataclass
+@dataclass(repr=False)
 class TableModel:
     """Predicts from a raw table. `classes` is None for a regression.
 
@@ -56,51 +51,51 @@ class TableModel:
     positions: list[int]
     target_positions: list[int]
     width: int
-    styles: dict[str, Style] = field(default_factory=dict)  # how that file wrote each column
-    missing: list[str] = field(default_factory=list)  # its own words for a missing value
+    missing: list[str] = field(default_factory=list)  # that file's own words for a missing value
+    labels: list[str] | None = None  # how it wrote the classes
+    options: dict[str, Any] | None = None  # and what it was read with
 
-    def select(self, names: list[Any]) -> list[int]:
+    def __repr__(self) -> str:
+        task = "regression" if self.classes is None else "classification"
+        names = [column.name for column in self.plan.columns]
+        lines = [f"TableModel: {task} of {listed(self.targets)}"]
+        if self.classes is not None:
+            lines.append(f"  classes: {listed(self.class_labels())}")
+        lines.append(f"  from {counted(len(names), 'column')}: {listed(names)}")
+        return "\n".join(lines)
+
+    def class_labels(self) -> list[str]:
+        """Return the classes as text, as the file wrote them."""
+        return self.labels or [str(label) for label in self.classes or ()]
+
+    def select(self, names: Sequence[str] | None, width: int) -> list[int]:
         """Return where each of the plan's columns is in a table, with or without its targets."""
         # A plain model that never saw names can only go by order.
         nameless = not self.target_positions and not self.network.learner.input_columns(0)
-        if names != list(range(len(names))) and not nameless:
-            return self.plan.find(names)
+        if names is not None and not nameless:
+            return self.plan.find(names, width)
         places = [self.positions[column.position] for column in self.plan.columns]
-        if len(names) == self.width:
+        if width == self.width:
             return places
-        if len(names) == self.width - len(self.target_positions):
+        if width == self.width - len(self.target_positions):
             return [at - sum(target < at for target in self.target_positions) for at in places]
         raise DataError(
-            f"This table has {len(names)} columns and no names to match them by. Give it a header, "
+            f"This table has {width} columns and no names to match them by. Give it a header, "
             f"or the {self.width} columns that the model was fitted on, with or without the target."
         )
 
+    def _read(self, table: Any) -> list[Values]:
+        raw = raw_table(table)
+        reader = Reader(raw.columns, Notation(missing=tuple(self.missing)))
+        return self.plan.read(reader, self.select(raw.names, len(raw.columns)))
+
     def prepare(self, table: Any) -> Array:
         """Return a table as the network takes it."""
-        return self.plan.apply(self._own_columns(table))
-
-    def _own_columns(self, table: Any) -> pd.DataFrame:
-        frame = as_frame(table)
-        names = [column.name for column in self.plan.columns]
-        frame = frame.iloc[:, self.select(list(frame.columns))].set_axis(names, axis=1)
-        if self.missing:
-            numbers = pd.to_numeric(pd.Series(self.missing), errors="coerce").dropna().tolist()
-            frame = frame.mask(frame.isin([*self.missing, *numbers]))
-        # Numbers and dates that are still text are read as they would be in a file.
-        texts = [
-            c for c in self.plan.columns if c.kind != "category" and frame[c.name].dtype.kind == "O"
-        ]
-        if texts and len(frame):
-            with sheet_of(frame[[column.name for column in texts]]) as sheet:
-                reader = Reader(sheet, Format(), dict(enumerate(column.name for column in texts)))
-                for place, column in enumerate(texts):
-                    reading = reader.read(place, column.kind, self.styles.get(column.name))
-                    frame[column.name] = fetch(sheet, reading).to_numpy()
-        return frame
+        return self.plan.expand(self.plan.checked_codes(self._read(table), self.missing))
 
     def predict(self, table: Any) -> Array:
         """Return each row's class or value; with several targets, a column for each."""
-        found = outputs(self.plan, self.network, self._own_columns(table))
+        found = outputs(self.plan, self.network, self._read(table), self.missing)
         if self.classes is not None:
             labels: Array = np.asarray(self.classes)[found.argmax(1)]
             return labels
@@ -110,16 +105,17 @@ class TableModel:
         """Return each row's probability of each of `classes`."""
         if self.classes is None:
             raise DataError("This model is a regression, so it has no probabilities; use predict.")
-        return outputs(self.plan, self.network, self._own_columns(table))
+        return outputs(self.plan, self.network, self._read(table), self.missing)
 
     def save(self, filepath: PathLike) -> None:
         """Write one file, which `dualfit.load` opens."""
         saved = describing.record(self.network.learner)
-        rest = {name: value for name, value in vars(self).items() if name != "network"}
-        saved.metadata["table"] = rest | {
-            "plan": self.plan.to_json(),
-            "styles": {name: asdict(style) for name, style in self.styles.items()},
+        saved.metadata["table"] = {
+            name: value for name, value in vars(self).items() if name not in ("network", "plan")
         }
+        # A plan may list more labels than the metadata has room for.
+        plan = json.dumps(self.plan.to_json(), allow_nan=False).encode()
+        saved.tensors[checkpoint.TABLE_PLAN] = np.frombuffer(plan, np.uint8)
         checkpoint.write(check_path("filepath", filepath), saved)
 
     def export(self, filepath: PathLike, format: str | None = None) -> None:
@@ -150,28 +146,22 @@ class TableModel:
         return cls(network, plan, list(targets), None, list(range(count)), [], count)
 
     @classmethod
-    def from_json(cls, data: dict[str, Any], network: Model) -> Self:
-        """Rebuild from a file's metadata, raising ValueError if its parts do not fit together."""
-        model = cls(
-            network,
-            ColumnPlan.from_json(data["plan"]),
-            **{k: v for k, v in data.items() if k != "plan"},
-        )
-        model.styles = {name: Style(**style) for name, style in data["styles"].items()}
-        words = [
-            *model.missing,
-            *(word for style in model.styles.values() for word in vars(style).values()),
-        ]
+    def restore(cls, saved: checkpoint.Checkpoint, network: Model) -> Self:
+        """Rebuild from a file, raising ValueError if its parts do not fit together."""
+        plan = ColumnPlan.from_json(json.loads(saved.tensors[checkpoint.TABLE_PLAN].tobytes()))
+        model = cls(network, plan, **saved.metadata["table"])
         named = model.targets if model.classes is None else model.classes
         places = [*model.positions, *model.target_positions]
         sound = (
-            (len(model.plan.inputs()), len(named))
-            == (network.input_shape[-1], network.output_shape[-1])
-            and all(isinstance(name, str | int | float) for name in [*named, *model.targets])
+            (len(plan.inputs()), len(named)) == (network.input_shape[-1], network.output_shape[-1])
+            and all(isinstance(name, str | int | float) for name in named)
             and (len(model.positions), len(model.target_positions))
-            == (model.plan.width, len(model.targets))
-            and all(isinstance(word, str) for word in words)
-            and all(style.decimal in ("", ".", ",") for style in model.styles.values())
+            == (plan.width, len(model.targets))
+            and len(model.class_labels()) == len(model.classes or ())
+            and all(
+                isinstance(w, str) for w in [*model.targets, *model.missing, *model.class_labels()]
+            )
+            and all(type(value) is _OPTIONS[name] for name, value in (model.options or {}).items())
             and all(type(place) is int and 0 <= place < model.width for place in places)
         )
         if not sound:

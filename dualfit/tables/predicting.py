@@ -1,108 +1,102 @@
-"""What `dualfit predict` does: write a file's rows again, with predictions, in bounded memory."""
+"""What `dualfit predict` does: write a file's rows again, with predictions."""
 
 import dataclasses
-import itertools
-import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dualfit.display.progress import printable
-from dualfit.errors import warn
-from dualfit.saving.files import FORMULA, NUMBER, replacing, spreadsheet_text
-from dualfit.tables import layout
-from dualfit.tables.cells import Reader
-from dualfit.tables.loading import unique_names
-from dualfit.tables.model import TableModel
-from dualfit.tables.sheet import Format, Sheet, open_sheet, quoted
+from dualfit.errors import DataError
+from dualfit.graph.checks import Array
+from dualfit.saving.files import FORMULA, NUMBER, replacing
+from dualfit.tables.columns.changes import warn_of
+from dualfit.tables.columns.names import unique_names
+from dualfit.tables.model import TableModel, outputs
+from dualfit.tables.reading.files import File, reader_of
+from dualfit.tables.reading.layout import FileTable
+from dualfit.tables.reading.options import Format
+from dualfit.tables.reading.text import EncodingError
 
-WINDOW = 2**21  # values read at a time
+WINDOW = 2**21  # cells written at a time
 
 
 def predict_file(model: TableModel, path: Path, form: Format, output: Path | None) -> None:
     """Write CSV to a file, or to standard output. Nothing is written unless every row works."""
-    columns = model.plan.columns
     form = dataclasses.replace(form, missing=(*form.missing, *model.missing))
-    with open_sheet(path, form) as sheet:
-        found = layout.tidy(sheet, form, [column.name for column in columns])
-        for note in found.notes:
-            warn(note)
-        names = unique_names(found.names, [])
-        chosen = model.select(names if found.header else list(range(len(names))))
-        reader = Reader(sheet, form, dict(zip(found.places, names, strict=True)))
-        values = [
-            reader.read(found.places[n], c.kind, model.styles.get(c.name)).sql
-            for n, c in zip(chosen, columns, strict=True)
-        ]
-        added = _predict(model, sheet, values)
-        header = unique_names([*added, *names], [])  # an earlier prediction gives up the name
-        cells = [_safe(f"c{place}") for place in found.places]
-        cells += [f"p{number}" for number in range(len(added))]
-        ready = sheet.folder / "predictions.csv"
-        # DuckDB would rename columns that differ only in case, so it writes no header.
-        sheet.ask(
-            f"COPY (SELECT {', '.join(cells)} FROM cells POSITIONAL JOIN predictions) "
-            f"TO {quoted(str(ready))} (FORMAT csv, HEADER false)"
-        )
-        titles = map(spreadsheet_text, [*header[len(added) :], *added])
-        _deliver(
-            pd.DataFrame(columns=list(titles)).to_csv(index=False, lineterminator="\n"),
-            ready,
-            output,
-        )
-
-
-def _predict(model: TableModel, sheet: Sheet, values: list[str]) -> list[str]:
-    """Fill the table `predictions`, a window at a time. Return the names of its columns."""
-    if model.classes is not None:
-        names = ["prediction", *(f"probability_{label}" for label in model.classes)]
-        labels = np.array([spreadsheet_text(str(label)) for label in model.classes], object)
-    else:
-        names = (
-            [f"prediction_{name}" for name in model.targets]
-            if model.targets[1:]
-            else ["prediction"]
-        )
-    kinds = ["VARCHAR" if model.classes else "DOUBLE", *["DOUBLE"] * (len(names) - 1)]
-    sheet.ask(f"CREATE TABLE predictions ({', '.join(f'p{n} {k}' for n, k in enumerate(kinds))})")
-    end, size = (
-        sheet.ask("SELECT max(rowid) FROM cells")[0][0],
-        max(1, WINDOW // (len(values) + len(names))),
-    )
-    for start in range(0, end + 1, size):
-        query = f"SELECT {', '.join(values)} FROM cells WHERE rowid >= ? AND rowid < ?"
-        window = sheet.db.execute(query, (start, start + size)).df()
-        if not len(window):
-            continue
-        window.columns = [column.name for column in model.plan.columns]
-        if model.classes is None:
-            found = pd.DataFrame(model.predict(window))
-        else:
-            found = pd.DataFrame(probabilities := model.predict_proba(window))
-            found.insert(0, "label", labels[probabilities.argmax(1)])
-        sheet.db.from_df(found.rename(columns=str)).insert_into("predictions")
-    return names
-
-
-def _safe(cell: str) -> str:
-    """Return SQL for a cell as `spreadsheet_text` would write it."""
-    runs = f"regexp_matches({cell}, {quoted(FORMULA)})"
-    runs += f" AND NOT regexp_full_match({cell}, {quoted(NUMBER)})"
-    return f"CASE WHEN {runs} THEN '''' || {cell} ELSE nullif({cell}, '') END"
-
-
-def _deliver(header: str, body: Path, output: Path | None) -> None:
+    table, places = _find_table(model, File(path), form)
+    warn_of(table.notes)
+    values = model.plan.read(reader_of(table, form, places), places)
+    added = _columns(model, outputs(model.plan, model.network, values, form.missing))
+    # An earlier prediction gives up its name.
+    names = [*unique_names([*added, *table.names])[len(added) :], *added]
+    pieces = _csv(names, [*table.columns, *added.values()])
     if output:
-        with replacing(output) as draft, draft.open("wb") as out, body.open("rb") as rows:
-            out.write(header.encode())
-            shutil.copyfileobj(rows, out)
-        return
-    if sys.stdout.isatty():
-        with body.open(encoding="utf-8") as lines:
-            for line in itertools.chain([header], lines):
-                print(printable(line.rstrip("\n")))
-        return
-    with body.open("rb") as rows:
-        sys.stdout.buffer.writelines(itertools.chain([header.encode()], rows))
+        with replacing(output) as draft, draft.open("wb") as file:
+            file.writelines(piece.encode() for piece in pieces)
+    elif sys.stdout.isatty():
+        for piece in pieces:
+            print(*map(printable, piece.split("\n")), sep="\n", end="")
+    else:
+        sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
+
+
+def _find_table(model: TableModel, file: File, form: Format) -> tuple[FileTable, list[int]]:
+    """Read a file as it stands; or if that fails, with the options that the fit's file needed."""
+
+    def places(table: FileTable) -> list[int]:
+        return model.select(table.names if table.header else None, len(table.names))
+
+    remembered = dict(model.options or {})
+    sheet, expected = remembered.pop("sheet", None), [c.name for c in model.plan.columns]
+    attempts = [form, form.completed(remembered)]
+    # A later file may need only some of them, such as the encoding but not the rows to skip.
+    attempts[1:1] = [form.completed({name: value}) for name, value in remembered.items()]
+    errors = []
+    for attempt in dict.fromkeys(attempts):
+        try:
+            table = file.table(attempt, expected, places, sheet)
+            return table, places(table)
+        except DataError as error:
+            errors.append(error)
+    raise next((error for error in errors if not isinstance(error, EncodingError)), errors[0])
+
+
+def _columns(model: TableModel, found: Array) -> dict[str, pa.Array]:
+    """Return the columns to add, by name."""
+    if model.classes is not None:
+        labels = model.class_labels()
+        chances = {
+            f"probability_{label}": pa.array(p) for label, p in zip(labels, found.T, strict=True)
+        }
+        return {"prediction": pa.array(labels).take(found.argmax(1)), **chances}
+    names = (
+        [f"prediction_{name}" for name in model.targets] if model.targets[1:] else ["prediction"]
+    )
+    return {name: pa.array(values) for name, values in zip(names, found.T, strict=True)}
+
+
+def _csv(names: list[str], columns: list[pa.Array]) -> Iterator[str]:
+    """Yield the text of a CSV file, in pieces. Arrow's own writer would quote every cell."""
+    yield ",".join(_cells(pa.array(names)).to_pylist()) + "\n"
+    size = max(1, WINDOW // len(columns))
+    for start in range(0, len(columns[0]), size):
+        cells = [_cells(column[start : start + size]) for column in columns]
+        yield "\n".join(pc.binary_join_element_wise(*cells, ",").to_pylist()) + "\n"
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    """Write a column's cells, with a mark before any that a spreadsheet would run as a formula."""
+    try:
+        text = column.cast(pa.string()).fill_null("")
+    except pa.ArrowException:  # lists, or bytes that are not text
+        text = pa.array(["" if value is None else str(value) for value in column.to_pylist()])
+    if not pc.any(pc.match_substring_regex(text, r'[",\r\n]|^\s|^[=@+]|^-.*[^\d.]')).as_py():
+        return text
+    number = pc.match_substring_regex(text, f"^(?:{NUMBER})$")
+    runs = pc.and_not(pc.match_substring_regex(text, FORMULA), number)
+    text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, r'[",\r\n]'), quoted, text)

@@ -9,7 +9,7 @@ import pytest
 
 from helpers import ROOT, command, python
 
-pytestmark = pytest.mark.needs("torch", "tensorflow", "sklearn", "duckdb", "matplotlib", "onnx")
+pytestmark = pytest.mark.needs("torch", "tensorflow", "sklearn", "pyarrow", "matplotlib", "onnx")
 
 PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
 

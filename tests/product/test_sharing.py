@@ -23,7 +23,7 @@ def fit(backend):
 
 
 def test_importing_and_asking_for_help_load_nothing_heavy():
-    heavy = {"torch", "tensorflow", "sklearn", "pandas", "matplotlib", "rich", "joblib", "duckdb"}
+    heavy = {"torch", "tensorflow", "sklearn", "pandas", "matplotlib", "rich", "joblib", "pyarrow"}
     assert run_code(f"import sys, dualfit.cli; print({heavy} & sys.modules.keys())") == "set()\n"
     assert all(name in command("--help").stdout for name in ("parity", "fit", "predict", "export"))
 

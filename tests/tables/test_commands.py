@@ -3,32 +3,15 @@
 import csv
 import io
 import json
-import os
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dualfit
-from dualfit.cli import main
 from helpers import command, public_data
 
-pytestmark = pytest.mark.needs("torch", "duckdb", "sklearn", "pandas")
-
-
-@pytest.fixture
-def run(monkeypatch, capfd):
-    """Run the command in this process, and return its exit status, output and errors."""
-    monkeypatch.setattr(os, "environ", os.environ.copy())
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["dualfit", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return (exit.value.code or 0, *capfd.readouterr())
-
-    return run
+pytestmark = pytest.mark.needs("torch", "pyarrow", "sklearn", "pandas")
 
 
 @pytest.fixture
@@ -59,7 +42,7 @@ def test_a_linear_fit_reports_what_it_read_and_its_equation(run, houses):
         "constant baseline",
     ):
         assert part in out
-    assert "price = 10 + 3 * Floor Area + 50 * city=bern" in out
+    assert "price = 10 + 3 * Floor Area + 50 * city=Bern" in out
     assert max(map(len, out.splitlines())) <= 100
 
     result = json.loads(
@@ -68,7 +51,7 @@ def test_a_linear_fit_reports_what_it_read_and_its_equation(run, houses):
         )[1]
     )
     assert (result["rows"], result["features"]) == (120, ["Floor Area", "city"])
-    assert result["coefficients"] == pytest.approx({"Floor Area": 3, "city=bern": 50})
+    assert result["coefficients"] == pytest.approx({"Floor Area": 3, "city=Bern": 50})
     assert result["intercept"] == pytest.approx(10)
     assert result["metrics"]["rmse"] < 1e-9 < result["baselines"]["constant"]["rmse"]
 
@@ -95,7 +78,8 @@ def test_the_saved_model_predicts_from_a_file_or_a_raw_frame(run, houses, backen
     )
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")
     Path("new.csv").write_text("CITY;note;sold;floor_area\nbern ;a;25.12.2024;100,5\nOslo;b;;NA\n")
-    status, out, _ = run("predict", "m", "new.csv", "--backend", backend)
+    status, out, errors = run("predict", "m", "new.csv", "--backend", backend)
+    assert "'city' holds 'Oslo'" in errors
     known, strange = rows(out)
     assert (status, known["note"]) == (0, "a")
     assert float(known["prediction"]) == pytest.approx(361.5, abs=1)
@@ -255,7 +239,7 @@ def test_reads_standard_input():
         ([f"{n}.000" for n in range(1, 9)], ["--decimal", ","], "3.000", 2),
         ([f"{n} kg" for n in range(1, 9)], [], "3", 2),
         ([f"{n}%" for n in range(1, 9)], [], "3%", 2),
-        ([f"{n}/02/2024" for n in range(10, 18)], [], "03/02/2024", -7),
+        ([f"{n}/02/2024" for n in range(10, 18)], [], "09/02/2024", -1),
         ([*range(1, 8), -999], ["--missing=-999"], "-999", 7),
     ],
 )

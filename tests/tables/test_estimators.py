@@ -67,7 +67,8 @@ def houses(rows=400, seed=0):
 
 def test_takes_a_table_as_it_comes(backend):
     (x, y), (new_x, new_y) = houses(), houses(seed=1)
-    model = DenseRegressor(backend=backend, random_state=0).fit(x, y)
+    with pytest.warns(DualfitWarning, match="Left out 'note'"):
+        model = DenseRegressor(backend=backend, random_state=0).fit(x, y)
     assert model.score(new_x, new_y) > 0.97
     assert list(model.plan_.left_out) == ["note"]
     assert_array_equal(
@@ -75,7 +76,8 @@ def test_takes_a_table_as_it_comes(backend):
     )
     assert_allclose(model.model_.predict(model.prepare(new_x))[:, 0], model.predict(new_x))
     strange = new_x.assign(city="Oslo", area=np.nan, sold=pd.NaT)
-    assert y.min() < model.predict(strange).mean() < y.max()
+    with pytest.warns(DualfitWarning, match="'area' is missing.*'city' holds 'Oslo'"):
+        assert y.min() < model.predict(strange).mean() < y.max()
     plan = type(model.plan_).from_json(json.loads(json.dumps(model.plan_.to_json())))
     assert_array_equal(plan.apply(new_x), model.prepare(new_x))
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(new_x), model.predict(new_x))
@@ -88,6 +90,7 @@ def test_a_stray_word_is_not_silently_a_category():
     with pytest.warns(DualfitWarning, match="'size' holds numbers, but also 'tbd'"):
         model = DenseRegressor(()).fit(x, [3, 4, 0, 8, 0, 12])
     assert model.coef_[0] == pytest.approx(2)
+    assert_allclose(model.predict(x), [3, 4, 0, 8, 0, 12], atol=1e-12)
     with pytest.raises(DataError, match="'soon'"):
         model.predict(pd.DataFrame({"size": ["soon"]}))
 
@@ -150,7 +153,8 @@ def test_partial_fit_learns_a_class_that_comes_later():
     model = DenseClassifier(random_state=0).partial_fit(
         x[y < 2][:80], y[y < 2][:80], classes=[0, 1, 2]
     )
-    assert model.score(x, y) < 0.7
+    with pytest.warns(DualfitWarning, match="'x1' lies far outside"):
+        assert model.score(x, y) < 0.7
     for _ in range(20):
         model.partial_fit(x, y)
     assert model.score(x, y) > 0.9

@@ -9,7 +9,7 @@ import pytest
 from dualfit import DualfitError
 from helpers import public_data
 
-pytestmark = pytest.mark.needs("duckdb", "pandas")
+pytestmark = pytest.mark.needs("pyarrow", "pandas")
 
 HEADER = ["area", "day", "city", "price"]
 ROWS = [
@@ -35,18 +35,27 @@ def german(value):
 
 
 def read(content, target="price", name="table.csv", choice=None, **options):
-    from dualfit.tables.loading import Choice, Format, load_table
+    from dualfit.tables.reading.loading import Choice, Format, load_table
 
     if content is not None:
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
     return load_table(Path(name), Format(**options), Choice([target], **choice or {}))
 
 
-def check(table):
-    area, day, city = (table.features.iloc[:, n].tolist() for n in range(3))
-    found = zip(
-        area, (moment.date() for moment in day), city, table.targets.iloc[:, 0], strict=True
-    )
+def inputs(data):
+    """Each input's values by name, as Python's numbers, dates and text."""
+
+    def value(column, cell):
+        if column.kind == "date":
+            return datetime.date(1970, 1, 1) + datetime.timedelta(cell)
+        return cell if column.kind != "category" else column.labels[cell] if cell >= 0 else None
+
+    columns = data.inputs.columns.values()
+    return {c.name: [value(c, cell) for cell in c.data.tolist()] for c in columns}
+
+
+def check(data):
+    found = zip(*inputs(data).values(), data.target.y[:, 0], strict=True)
     assert [list(row) for row in found] == ROWS
 
 
@@ -99,7 +108,7 @@ def test_without_a_header_the_first_row_is_kept():
     table = read(text(header=None), "4")
     check(table)
     check(read(text(header=None, sep=";", number=lambda v: str(v).replace(".", ",")), "4"))
-    assert list(table.features) == ["column1", "column2", "column3"]
+    assert list(inputs(table)) == ["column1", "column2", "column3"]
 
 
 def test_a_name_is_not_a_pattern():
@@ -110,23 +119,22 @@ def test_a_name_is_not_a_pattern():
 
 @pytest.mark.needs("openpyxl")
 def test_a_workbook_and_a_parquet_file():
-    import duckdb
     import openpyxl
+    import pandas as pd
 
     book = openpyxl.Workbook()
     for row in [["House prices"], [], HEADER, *ROWS]:
         book.active.append(row)
     book.save("table.xlsx")
     check(read(None, name="table.xlsx"))
-    Path("table.csv").write_text(text(), "utf-8")
-    duckdb.sql("COPY (FROM 'table.csv') TO 'table.parquet'")
+    pd.DataFrame(ROWS, columns=HEADER).to_parquet("table.parquet")
     check(read(None, name="table.parquet"))
 
 
 def test_a_late_decimal_and_a_late_extra_cell_are_seen():
     rows = "".join(f"{n % 7},{n}\n" for n in range(50_000))
-    assert read(f"x,price\n{rows}1.7,5\n").features["x"].iloc[-1] == 1.7
-    with pytest.raises(DualfitError, match=r"Line: 50002.*of one length"):
+    assert inputs(read(f"x,price\n{rows}1.7,5\n"))["x"][-1] == 1.7
+    with pytest.raises(DualfitError, match=r"row 50,001, '1, 7, 5', has more cells"):
         read(f"x,price\n{rows}1,7,5\n")
 
 
@@ -154,7 +162,12 @@ UNCLEAR = {
         {"encoding": "cp1252"},
         [1, 2],
     ),
-    "utf-16": (pairs([1, 2]).encode("utf-16"), "--encoding", {"encoding": "utf-16"}, [1, 2]),
+    "utf-16 with no mark": (
+        pairs([1, 2]).encode("utf-16-le"),
+        "--encoding",
+        {"encoding": "utf-16-le"},
+        [1, 2],
+    ),
     "aligned": (pairs([1, 2], sep="   "), "--sep space", {"sep": "space"}, [1, 2]),
     "colons": (pairs([1, 2], sep=":"), "--sep", {"sep": ":"}, [1, 2]),
     "years": (
@@ -171,15 +184,15 @@ def test_names_the_cause_and_an_option_that_works(name):
     content, message, options, expected = UNCLEAR[name]
     with pytest.raises(DualfitError, match=message):
         read(content, "2")
-    np.testing.assert_array_equal(read(content, "2", **options).features.iloc[:, 0], expected)
+    np.testing.assert_array_equal(*inputs(read(content, "2", **options)).values(), expected)
 
 
 def test_dates_that_read_both_ways_are_not_guessed():
     content = pairs(["01/02/2024", "03/04/2024"])
     with pytest.raises(DualfitError, match=r"'01/02/2024'.*--day-first or --month-first"):
         read(content)
-    assert read(content, day_first=True).features["x"].dt.month.tolist() == [2, 4]
-    assert read(content, day_first=False).features["x"].dt.month.tolist() == [1, 3]
+    assert [day.month for day in inputs(read(content, day_first=True))["x"]] == [2, 4]
+    assert [day.month for day in inputs(read(content, day_first=False))["x"]] == [1, 3]
 
 
 @pytest.mark.parametrize(
@@ -193,7 +206,7 @@ def test_dates_that_read_both_ways_are_not_guessed():
         (pairs([1, "1_0", 3]), "'1_0'"),
         (pairs([1, "1e999", 3]), "1e999"),
         (pairs(["2024-01-0" + str(n) for n in range(1, 9)] + ["soon"]), "dates, but also 'soon'"),
-        ('x,price\n1,2\n2,3\n3,5\n"4,6\n5,7\n', "near row 4 and never closes"),
+        ('x,price\n1,2\n2,3\n3,5\n"4,6\n5,7\n', "numbers, but also '\"4' in data row 4"),
         (pairs([1, "2%", "3%"]), "mixes % and bare numbers"),
         (pairs(["$1", "€2", "$3"]), "one unit"),
         (pairs([f"24-01-{n}" for n in range(13, 19)]), "either way round"),
@@ -201,9 +214,9 @@ def test_dates_that_read_both_ways_are_not_guessed():
         ("name,2020\na,5\nb,6\nc,7\n", "names or data"),
         ("name,400,450\n" + "a,0.1,0.2\nb,0.3,0.1\n" * 3, "names or data"),
         ("a,price\n1,2,3\n4,5,6\n", "header.* fewer cells"),
-        ("a,price\n1,2\n4,5,6\n7,8\n", "'4, 5, 6' has more cells"),
-        ("a,b,price\n1,2,3\n4,5\n6,7,8\n9,1,2\n", "'4, 5' has fewer cells"),
-        ('x,price\n"1,2\n3,4\n5,6\n', "never closes"),
+        ("a,price\n1,2\n4,5,6\n7,8\n", "'4, 5, 6', has more cells"),
+        ("a,b,price\n1,2,3\n4,5\n6,7,8\n9,1,2\n", "'4, 5', has fewer cells"),
+        ('x,price\n1,2\n"3\n5,6\n', "in line 3 and never closes"),
         (b"\x89PNG\r\n\x1a\n\x00\x00", "not utf-8"),
         (pairs([1, 1, 1]), "No column is left"),
     ],
@@ -214,10 +227,13 @@ def test_refuses_with_the_cause(content, message):
 
 
 def test_percentages_are_shares_and_mixed_text_is_announced():
-    assert read(pairs(["45%", "7.5 %"])).features["x"].tolist() == [0.45, 0.075]
-    table = read(pairs([1, 2, 3, 4, "A5", "B6", "C7"]))
-    assert "mixes 4 numbers with words" in table.notes[0]
-    assert read(pairs([1, 2, 3, "5more"]), choice={"text": ["x"]}).features["x"].dtype == "category"
+    assert inputs(read(pairs(["45%", "7.5 %"])))["x"] == [0.45, 0.075]
+    table = read(pairs([1, 2, 3, 4, "A5", "B6", "C7"] * 2))
+    assert "mixes 8 numbers with words" in table.notes[0]
+    assert inputs(read(pairs([1, 2, 2, "5more"]), choice={"text": ["x"]}))["x"][2:] == [
+        "2",
+        "5more",
+    ]
 
 
 def test_a_column_is_named_by_name_prefix_or_number():
@@ -229,9 +245,9 @@ def test_a_column_is_named_by_name_prefix_or_number():
         ("3", "Price (EUR)"),
         ("2", "2"),
     ]:
-        assert list(read(content, word).targets) == [name]
-    assert list(read(content, "pr", choice={"drop": ["1,4"]}).features) == ["size class"]
-    with pytest.raises(DualfitError, match="could be any of 'Size', 'size class'"):
+        assert read(content, word).target.names == [name]
+    assert list(inputs(read(content, "pr", choice={"drop": ["1,4"]}))) == ["size class"]
+    with pytest.raises(DualfitError, match="could be any of 'Size' and 'size class'"):
         read(content, "si")
     with pytest.raises(DualfitError, match="Did you mean 'Size'"):
         read(content, "szie")
@@ -243,7 +259,7 @@ def test_a_column_is_named_by_name_prefix_or_number():
         ("ENB2012_data.csv", "Y1", (768, 9), {}),
         ("abalone.data", "9", (4177, 8), {}),
         ("airfoil_self_noise.dat", "6", (1503, 5), {}),
-        ("auto-mpg.data", "1", (398, 8), {"sep": "space"}),
+        ("auto-mpg.data", "1", (398, 7), {"sep": "space"}),
         ("concrete.csv", "concrete", (1030, 8), {}),
         ("penguins.csv", "body", (342, 7), {}),
         ("penguins_raw.csv", "body", (342, 14), {}),
@@ -251,7 +267,8 @@ def test_a_column_is_named_by_name_prefix_or_number():
     ],
 )
 def test_public_tables_as_they_stand(name, target, shape, options):
-    assert read(None, target, public_data(f"tables/{name}"), **options).features.shape == shape
+    table = read(None, target, public_data(f"tables/{name}"), **options).inputs
+    assert (len(table), len(table.columns)) == shape
 
 
 @pytest.mark.parametrize(
@@ -268,9 +285,9 @@ def test_public_tables_as_they_stand(name, target, shape, options):
     ],
 )
 def test_rows_that_only_look_like_furniture_are_kept(content, target, rows):
-    assert len(read(content, target).targets) == rows
+    assert len(read(content, target).target.y) == rows
 
 
 def test_one_columns_decimal_comma_does_not_reach_a_number_that_is_plain():
     table = read('x,w,price\n1.125,"1,5",1\n2.125,"2,5",2\n')
-    assert table.features.to_numpy().tolist() == [[1.125, 1.5], [2.125, 2.5]]
+    assert inputs(table) == {"x": [1.125, 2.125], "w": [1.5, 2.5]}

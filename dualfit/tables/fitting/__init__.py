@@ -1,0 +1,1 @@
+"""From prepared columns and targets to one fitted Sequential."""

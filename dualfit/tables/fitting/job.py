@@ -1,0 +1,125 @@
+"""What an estimator hands over to be fitted, and the model that it gets back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualfit.display.progress import Verbose
+from dualfit.graph.checks import Array
+from dualfit.graph.tensors import Tensor
+from dualfit.layers import Dense, Input, Layer, Normalization
+from dualfit.models import Sequential
+from dualfit.optimizers import Adam
+from dualfit.tables.columns.plan import Column, ColumnPlan, features
+from dualfit.tables.fitting.rows import Rows
+
+INDICATOR_DEVIATION = 0.5  # that of an even one; scaling by its own would magnify a rare one
+PARTIAL_RATE = 0.001  # for partial_fit, unless a learning rate is given
+
+Weights = list[Array]  # kernel, bias, kernel, bias and so on
+
+
+@dataclass(frozen=True)
+class Settings:
+    """An estimator's arguments, checked."""
+
+    hidden: tuple[int, ...]
+    epochs: int | None
+    learning_rate: float | None
+    seed: int
+    verbose: Verbose
+    placement: dict[str, Any]  # the backend and the device
+
+
+class ManyLabels(NamedTuple):
+    """A column of many labels."""
+
+    column: Column
+    codes: Array  # of the fit's rows
+    indicators: Array  # the places, among the inputs, of its commonest labels
+    effects: Array  # and of the effects that stand for the rest
+
+    @property
+    def size(self) -> int:
+        """The number of codes, with those for an unseen and a missing label."""
+        return len(self.column.labels) + 2
+
+
+class Job:
+    """The distinct rows of a table as prepared columns, `x`, with their statistics."""
+
+    def __init__(
+        self, plan: ColumnPlan, codes: Sequence[Array], rows: Rows, settings: Settings
+    ) -> None:
+        self.rows, self.weights, self.settings = rows, rows.weights, settings
+        self.inputs, self.x = plan.inputs(), plan.expand(codes, rows.places)
+        self.mean, self.deviation = moments(self.x, self.weights)
+        self.deviation[(self.deviation > 0) & [item.indicator for item in self.inputs]] = (
+            INDICATOR_DEVIATION
+        )
+        self.many, end = [], 0
+        for column, own in zip(plan.columns, codes, strict=True):
+            start, end = end, end + len(list(features(column, own[:0])))
+            if column.effects is not None:
+                middle = start + len(column.categories)
+                effects = np.arange(middle, middle + column.effects.shape[1])
+                self.many.append(
+                    ManyLabels(column, own[rows.places], np.arange(start, middle), effects)
+                )
+
+    def random(self, purpose: int) -> np.random.Generator:
+        """Return the fit's stream for one purpose."""
+        return np.random.default_rng([self.settings.seed, purpose])
+
+    def replace(self, places: Array, values: Array) -> None:
+        """Give some of the prepared columns other values."""
+        self.x[:, places] = values
+        self.mean[places], self.deviation[places] = moments(values, self.weights)
+
+    def standardized(self, role: str, dtype: str) -> tuple[Array, Array]:
+        """Return the varying inputs of the "linear" or the "hidden" part, and their places."""
+        used = np.flatnonzero([getattr(item, role) for item in self.inputs] & (self.deviation > 0))
+        used = used if len(used) else np.zeros(1, np.intp)
+        z = np.empty((len(self.x), len(used)), dtype, order="F")
+        for place, column in enumerate(used):
+            z[:, place] = (self.x[:, column] - self.mean[column]) / (self.deviation[column] or 1)
+        return np.ascontiguousarray(z), used
+
+    def widen(self, kernel: Array, used: Array) -> Array:
+        """Give a kernel rows of zeros for the inputs that it does not use."""
+        wide = np.zeros((len(self.inputs), kernel.shape[1]))
+        wide[used] = kernel
+        return wide
+
+    def model(self, weights: Weights, last: list[Dense], loss: Any) -> Sequential:
+        """Return the Sequential that applies some weights to standardised inputs."""
+        scaling = Normalization(mean=self.mean, variance=self.deviation**2)
+        biases = weights[1 : 2 * len(self.settings.hidden) : 2]
+        hidden = [Dense(len(bias), "silu", kernel_initializer="zeros") for bias in biases]
+        model = chain(len(self.inputs), [scaling, *hidden, *last], loss, self.settings)
+        model.set_weights(weights)
+        return model
+
+
+def chain(inputs: int, layers: Sequence[Layer], loss: Any, settings: Settings) -> Sequential:
+    """Return a float64 Sequential, compiled for partial_fit."""
+    parts: list[Tensor | Layer] = [Input((inputs,)), *layers]
+    model = Sequential(parts, seed=settings.seed, dtype="float64", **settings.placement)
+    model.compile(Adam(settings.learning_rate or PARTIAL_RATE), loss)
+    return model
+
+
+def moments(x: Array, weights: Array) -> tuple[Array, Array]:
+    """Return each column's mean and deviation. That of a constant column is exactly 0."""
+    mean, deviation = np.empty((2, x.shape[1]))
+    shares = weights / weights.sum()
+    for place, column in enumerate(x.T):
+        moved = column - column[0]
+        shift = shares @ moved
+        mean[place], deviation[place] = (
+            column[0] + shift,
+            (shares @ np.square(moved - shift)) ** 0.5,
+        )
+    return mean, deviation

@@ -1,0 +1,85 @@
+"""Penalised linear models: ridge and logistic regression."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from dualfit.graph.checks import Array
+
+PENALTIES = np.logspace(-1, 4, 11)
+FAINT_PENALTY = 1e-6  # for each row; enough to settle collinear inputs
+WEAKEST = 1e-12  # a direction with less than this share of the strongest's variance is noise
+MAX_LEVERAGE = 1 - 1e-6
+INTERCEPT_PRIOR = 0.01  # faint, but it keeps that of an absent class finite
+PART = 2**21  # values at a time
+
+
+def ridge(z: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+    """Fit centred targets to standardised inputs, with the penalty that predicts unseen rows best.
+
+    Return the slopes, and each row's prediction by a fit without it.
+    """
+    parts = np.array_split(np.arange(len(z)), 1 + z.size // PART)
+    strengths, directions = _principal_axes(z, weights, parts)
+    pull = directions.T @ (z.T @ (y * weights[:, None]))
+    inverses = 1 / (strengths[:, None] + np.append(FAINT_PENALTY * len(z), PENALTIES))
+    solutions = inverses[:, :, None] * pull[:, None, :]  # by direction, penalty and target
+    missed = np.empty((len(z), *solutions.shape[1:]))
+    for rows in parts:
+        rotated = z[rows] @ directions
+        leverage = (np.square(rotated) @ inverses + 1 / len(z)) * weights[rows, None]
+        left = y[rows, None] - np.tensordot(rotated, solutions, 1)
+        missed[rows] = left / (1 - np.minimum(leverage, MAX_LEVERAGE))[:, :, None]
+    best = np.einsum("r,rpt,rpt->p", weights, missed, missed).argmin()
+    return directions @ solutions[:, best], y - missed[:, best]
+
+
+def _principal_axes(z: Array, weights: Array, parts: list[Array]) -> tuple[Array, Array]:
+    """Return the eigenvalues and eigenvectors of z'Wz, at the cost of the smaller side of z."""
+    roots = np.sqrt(weights)[:, None]
+    if len(z) >= z.shape[1]:
+        scaled_parts = (z[rows] * roots[rows] for rows in parts)
+        strengths, directions = np.linalg.eigh(sum(part.T @ part for part in scaled_parts))
+        return np.maximum(strengths, 0), directions
+    scaled = z * roots
+    strengths, by_row = np.linalg.eigh(scaled @ scaled.T)
+    kept = strengths > WEAKEST * strengths[-1]
+    return strengths[kept], scaled.T @ (by_row[:, kept] / np.sqrt(strengths[kept]))
+
+
+def logistic(
+    z: Any, y: Array, weights: Array, classes: int | None, iterations: int, tolerance: float
+) -> tuple[Array, Array]:
+    """Return the slopes and intercepts of a logistic regression with a unit Gaussian prior.
+
+    `z` may be sparse.
+    """
+    prior, total = np.append(np.ones(z.shape[1]), INTERCEPT_PRIOR)[:, None], weights.sum()
+
+    def cost(flat: Array) -> tuple[float, Array]:
+        w = flat.reshape(len(prior), -1)
+        losses, slopes = cross_entropy(z @ w[:-1] + w[-1], y, classes)
+        slopes *= weights[:, None]
+        gradient = np.vstack([z.T @ slopes, slopes.sum(0)]) + prior * w
+        return (weights @ losses + (prior * w * w).sum() / 2) / total, gradient.ravel() / total
+
+    start = np.zeros(len(prior) * (classes or y.shape[1]))
+    options = {"maxiter": iterations, "gtol": tolerance, "ftol": 0}
+    found = minimize(cost, start, jac=True, method="L-BFGS-B", options=options).x
+    found = found.reshape(len(prior), -1)
+    return found[:-1], found[-1]
+
+
+def cross_entropy(logits: Array, y: Array, classes: int | None) -> tuple[Array, Array]:
+    """Return each row's loss, and its gradient. With no `classes`, each output is a yes or a no."""
+    if not classes:
+        return (np.logaddexp(0, logits) - logits * y).sum(1), expit(logits) - y
+    right = np.arange(len(y)), y[:, 0].astype(np.intp)
+    logits = logits - logits.max(1, keepdims=True)
+    powers = np.exp(logits)
+    totals = powers.sum(1)
+    slopes = powers / totals[:, None]
+    slopes[right] -= 1
+    return np.log(totals) - logits[right], slopes

@@ -1,0 +1,95 @@
+"""Rows as a fit sees them: merged where they repeat, in an order of their own, and in folds.
+
+That order comes from the ranks of the values. So a fit depends neither on the order of the table's
+rows, nor on its columns' units, nor on the scale of the weights.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dualfit.graph.checks import Array
+from dualfit.tables.columns.numbers import steps
+
+MAX_VALIDATION = 5000  # rows in a fold; more would not choose a better epoch
+LEAST_VALIDATION = 3  # groups in a fold
+MANY_COPIES = 10  # inputs that a table holds so often are no accident
+COMMON_SHARE = 0.01  # and if they are this share of it too, no network should miss them
+
+Folds = tuple[list[Array], list[Array]]  # each network's training rows, and its held-out rows
+
+
+@dataclass
+class Rows:
+    """The distinct rows of a table that have any weight."""
+
+    places: Array  # in the table
+    weights: Array  # with a mean of 1
+    unit: float  # what a weight of 1 here is in the user's weights
+    groups: Array  # numbers from 0; rows of one group are held out together
+    common: Array  # whether a row is never held out from training
+    evidence: float  # how many observations the rows amount to
+
+
+def ranks(values: Array) -> Array:
+    """Number a column's distinct values from 0, in order. Rounding makes no difference."""
+    distinct, places = np.unique(values, return_inverse=True)
+    rises = steps(distinct) | np.isnan(distinct[1:])
+    found: Array = np.append(0, rises.cumsum())[places]
+    return found
+
+
+def fingerprints(columns: Iterable[Array], start: Array) -> Array:
+    """Mix some columns into a number for each row, which is equal for equal rows."""
+    mixed = start.astype(np.uint64)
+    for column in columns:
+        if (own := ranks(column)).any():
+            mixed = pd.util.hash_array(mixed + pd.util.hash_array(own))
+    return mixed
+
+
+def numbered(values: Array) -> Array:
+    """Return, for each value, its place among the distinct ones."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def distinct_rows(columns: Iterable[Array], y: Array, weights: Array, groups: Array | None) -> Rows:
+    """Merge the rows that repeat. Without `groups`, rows with the same inputs make a group."""
+    kept = np.flatnonzero(weights)
+    inputs = fingerprints((column[kept] for column in columns), np.zeros(len(kept)))
+    given = [] if groups is None else [groups[kept]]
+    whole = fingerprints([*y[kept].T, *given], inputs)
+    _, first, places = np.unique(whole, return_index=True, return_inverse=True)
+    largest = weights.max()
+    merged = np.bincount(places, weights[kept] / largest)
+    same = numbered(inputs)
+    copies = np.bincount(same)[same[first]]
+    common = (copies >= max(MANY_COPIES, COMMON_SHARE * len(kept))) & (groups is None)
+    evidence = np.where(copies >= MANY_COPIES, np.bincount(places), 1).sum()
+    own_groups = (same if groups is None else numbered(groups[kept]))[first]
+    unit = merged.mean() * largest
+    return Rows(kept[first], merged / merged.mean(), unit, own_groups, common, float(evidence))
+
+
+def deal(groups: Array, y: Array, count: int, random: np.random.Generator) -> Array:
+    """Give each row one of `count` folds. Groups stay whole, and each fold spans the targets."""
+    _, first, places = np.unique(groups, return_index=True, return_inverse=True)
+    order = np.lexsort((random.random(len(first)), ranks(y[first])))
+    hands = random.permuted(np.tile(np.arange(count), (-(-len(first) // count), 1)), axis=1)
+    folds = np.empty(len(first), np.intp)
+    folds[order] = hands.ravel()[: len(first)]
+    return folds[places]
+
+
+def member_rows(rows: Rows, y: Array, count: int, random: np.random.Generator) -> Folds:
+    """Return the rows that each of some networks trains on, and those that it stops by."""
+    groups, everything = rows.groups.max() + 1, np.arange(len(y))
+    # A few large groups, such as sites, still make folds. A few rows do not.
+    if groups < count or (groups < LEAST_VALIDATION * count and len(y) < MANY_COPIES * count):
+        return [everything] * count, [everything] * count
+    parts = min(groups, max(count, -(-len(y) // MAX_VALIDATION)))
+    folds = deal(rows.groups, y, parts, random)
+    training = [np.flatnonzero((folds != fold) | rows.common) for fold in range(count)]
+    return training, [np.flatnonzero(folds == fold) for fold in range(count)]

@@ -1,0 +1,1 @@
+"""Finding the table in a user's file. What its columns hold is for `columns` to decide."""

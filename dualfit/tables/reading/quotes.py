@@ -1,0 +1,64 @@
+"""Stray quotes. One that opens a cell by mistake would swallow the rows below it."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+from dualfit.tables.reading.figures import is_figure, is_word
+from dualfit.tables.reading.sheet import Row
+
+WIDE = 4  # so many cells in each of three lines is no accident, even without figures
+
+
+class Quotes:
+    """Follows the quotes in a file, and keeps the numbers of the lines in which one stays open."""
+
+    def __init__(self, separator: str) -> None:
+        self.strays: list[int] = []
+        self.long_cells: list[int] = []
+        self.opened = 0  # the line in which a cell began that has not ended yet
+        self._separator, parts = separator, re.escape(separator)
+        quoted = r'"(?:[^"]++|"")*+'
+        whole_cells = rf'(?: *+(?:{quoted}"|(?!"))[^{parts}]*+{parts})*+'
+        self._stays_open = re.compile(rf"({whole_cells} *+)({quoted})")
+
+    def mended(self, lines: Iterable[str]) -> Iterator[str]:
+        """Yield the lines, with a quote that opens by mistake made part of its cell."""
+        above = ""
+        for number, (line, below) in enumerate(itertools.pairwise(itertools.chain(lines, [""])), 1):
+            if '"' in line:
+                line = self._follow(number, line, above, below)
+            yield line
+            above = line
+
+    def _follow(self, number: int, line: str, above: str, below: str) -> str:
+        match = self._stays_open.fullmatch('"' + line if self.opened else line)
+        if not match:
+            self.opened = 0
+        elif not self.opened:
+            cell, separator, rest = match[2].rstrip("\r\n").partition(self._separator)
+            escaped = cell.replace('"', '""')
+            mended = f'{match[1]}"{escaped}"{separator}{rest}\n'
+            if self._is_a_row(mended, above, below):
+                self.strays.append(number)
+                return mended
+            self.opened = number
+            self.long_cells.append(number)
+        return line
+
+    def _split(self, line: str) -> Row:
+        cells = next(csv.reader([line], delimiter=self._separator, skipinitialspace=True))
+        return [cell.strip() for cell in cells]
+
+    def _is_a_row(self, line: str, above: str, below: str) -> bool:
+        """Whether a line is a whole row between two like it."""
+        own = self._split(line)
+        rows = [self._split(other) for other in (above, below) if other.strip()]
+        if not rows or any(len(row) != len(own) for row in rows):
+            return False
+        pairs = [pair for pair in zip(own, rows[-1], strict=True) if '"' not in pair[0]]
+        if any(any(map(is_figure, pair)) and any(map(is_word, pair)) for pair in pairs):
+            return False
+        figures = any(all(map(is_figure, pair)) for pair in pairs)
+        return figures or len(own) >= WIDE or self._separator == "\t"

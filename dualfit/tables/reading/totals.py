@@ -1,0 +1,124 @@
+"""Taking out what stands among and below a table's rows: totals, comments and remarks."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dualfit.graph.checks import Array
+from dualfit.tables.columns.cells import contains, floats, matches
+from dualfit.tables.columns.names import counted
+from dualfit.tables.reading.figures import (
+    count_filled,
+    count_words,
+    is_figure,
+    is_word,
+    quote,
+    recurs,
+)
+from dualfit.tables.reading.sheet import Row, Sheet
+from dualfit.tables.reading.workbook import UNCALCULATED
+
+MAX_FOOTER = 40  # lines below the table
+SAMPLE = 100  # rows that show what a row of data is like
+LABEL_COLUMNS = 3  # the first few, where a total has its label
+SUM_COLUMNS = 8  # enough to tell a row of sums
+SUM_TOLERANCE, MEAN_TOLERANCE = 1e-4, 5e-3  # a mean is often rounded
+# In a shorter table, a row may be the sum of the rest by chance: one with gaps, and a whole one.
+LEAST_ROWS, LEAST_ROWS_IF_WHOLE = 3, 9
+
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt)( ?[:(].*)?", re.I)
+_STATISTIC = re.compile(r"(all|mean|average|avg|median|std|stdev|sd|min|max|count):?", re.I)
+
+
+def without_insertions(sheet: Sheet, names: Row | None, notes: list[str]) -> Sheet:
+    """Take out subtotals, comments and repeats of the header."""
+    first = sheet.columns[0]
+    found = {"subtotal": contains(first, r"(?i)^\s*sub-?total")}
+    found["comment"] = contains(first, r"^\s*#") & (sheet.lengths != np.median(sheet.lengths))
+    if names:
+        again = np.ones(len(sheet), bool)
+        for column, name in zip(sheet.columns, names, strict=True):
+            if name and again.any():
+                again &= pc.equal(pc.utf8_trim(column, " \t\ufeff"), name).to_numpy()
+        found["repeated header"] = again
+    notes += [
+        f"Left out {counted(rows.sum(), what)}." for what, rows in found.items() if rows.any()
+    ]
+    rows = np.logical_or.reduce(list(found.values()))
+    return sheet.without(rows) if rows.any() else sheet
+
+
+def without_footer(sheet: Sheet, numeric: list[int], notes: list[str]) -> Sheet:
+    """Take out the totals, statistics and remarks below the last row of data."""
+    rows = sheet.rows(max(0, len(sheet) - SAMPLE), len(sheet))
+    # "Average" alone could be a name. Among other such words, or among numbers, it is not.
+    block = sum(_label(rows, row, _TOTAL, _STATISTIC) is not None for row in rows[-8:]) > 1
+    for row in rows[:1:-1][:MAX_FOOTER]:
+        statistic = _label(rows, row, _STATISTIC)
+        summary = _label(rows, row, _TOTAL) is not None or (
+            statistic is not None and (block or statistic in numeric)
+        )
+        only_formulas = all(cell.startswith(UNCALCULATED) for cell in row if cell)
+        may_be_sums = statistic is not None or not count_words(row)
+        if not (
+            summary
+            or _is_remark(rows, row, numeric)
+            or (only_formulas and count_filled(row) < len(row))
+            or (may_be_sums and _sums_up(sheet, row, numeric))
+        ):
+            break
+        notes.append(f"Left out a total or a remark below the table: {quote(row)}.")
+        sheet = sheet.between(0, len(sheet) - 1)
+    return sheet
+
+
+def _label(rows: list[Row], row: Row, *patterns: re.Pattern[str]) -> int | None:
+    """Return the column in which a row is labelled, as no row of data is."""
+    for place, cell in enumerate(row[:LABEL_COLUMNS]):
+        if any(pattern.fullmatch(cell) for pattern in patterns) and not recurs(rows, row, place):
+            return place
+    return None
+
+
+def _is_remark(rows: list[Row], row: Row, numeric: list[int]) -> bool:
+    """Whether a row is prose: it begins with words of its own, and has nothing where data has."""
+    place = next(place for place, cell in enumerate(row) if cell)
+    if not is_word(row[place]) or recurs(rows, row, place):
+        return False
+    if row[place].endswith(":"):
+        return True
+    prose = place in numeric or " " in row[place]
+    sparse = count_filled(row) <= max(1, count_filled(rows[0]) / 2) < count_filled(rows[0])
+    return prose and sparse and not any(is_figure(row[other]) for other in numeric)
+
+
+def _sums_up(sheet: Sheet, row: Row, numeric: list[int]) -> bool:
+    """Whether the last row holds the sums of the columns above it or, with a label, their means."""
+    places = [place for place in numeric if is_figure(row[place])][:SUM_COLUMNS]
+    labelled = count_words(row) > 0
+    whole = count_filled(row) == len(row) and not labelled
+    if not places or len(sheet) <= (LEAST_ROWS_IF_WHOLE if whole else LEAST_ROWS):
+        return False
+    for place in places:
+        values = _rough_numbers(sheet.columns[place])
+        above, own = values[:-1][~np.isnan(values[:-1])], values[-1]
+        is_sum = abs(above.sum() - own) < SUM_TOLERANCE * abs(own)
+        is_mean = labelled and len(above) and abs(above.mean() - own) < MEAN_TOLERANCE * abs(own)
+        if not (is_sum or is_mean):
+            return False
+    return True
+
+
+def _rough_numbers(column: pa.ChunkedArray) -> Array:
+    """Read figures well enough to add them up."""
+    try:
+        return floats(column)
+    except pa.ArrowInvalid:
+        decimal_commas = matches(column, r"[^.]*,(\d{1,2}|\d{4,})\D*|.*\..*,.*").any()
+        text = pc.replace_substring_regex(column, r"[^\d,-]" if decimal_commas else r"[^\d.-]", "")
+        text = pc.replace_substring(text, ",", ".").to_pandas()
+        values: Array = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
+        return values

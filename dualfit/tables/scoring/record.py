@@ -1,0 +1,68 @@
+"""A study as JSON."""
+
+from typing import Any
+
+import numpy as np
+
+from dualfit.tables.scoring.equations import equations
+from dualfit.tables.scoring.scores import Scores
+from dualfit.tables.scoring.study import Evaluation, Study
+
+_FURTHER = {"time": "latest", "group": "new_groups"}
+
+
+def as_json(study: Study) -> dict[str, Any]:
+    """Return everything that the report says."""
+    data, target = study.data, study.data.target
+    result = {
+        "rows": len(target.y),
+        "task": target.task,
+        "targets": target.names,
+        "classes": target.classes,
+        "features": [values.name for values in data.inputs.columns.values()],
+        "types": {values.name: values.kind for values in data.inputs.columns.values()},
+        "left_out": data.inputs.left_out,
+        "notes": data.notes,
+        "held_out_rows": 0,
+        "metrics": {},
+        "baselines": {},
+    }
+    for number, evaluation in enumerate(study.evaluations):
+        found = _evaluation(study, evaluation)
+        result |= {_FURTHER[evaluation.split.kind]: found} if number else found
+    if study.linear:
+        lines = equations(study)
+        result["coefficients"] = {name: line.slopes for name, line in lines.items()}
+        result["intercept"] = {name: line.intercept for name, line in lines.items()}
+        if len(lines) == 1:
+            ((result["coefficients"], result["intercept"]),) = lines.values()
+        result["collinear"] = getattr(study.estimator, "collinear_", [])
+    return result
+
+
+def _evaluation(study: Study, evaluation: Evaluation) -> dict[str, Any]:
+    target, split = study.data.target, evaluation.split
+
+    def by_target(scores: list[Scores]) -> dict[str, Any]:
+        return scores[0] if len(scores) == 1 else dict(zip(target.names, scores, strict=True))
+
+    result = {
+        "split": {"kind": split.kind, "column": split.column and split.column.name},
+        "held_out_rows": len(evaluation.held),
+        "metrics": by_target(evaluation.scores["model"]),
+        "uncertainty": by_target(evaluation.margins),
+        "baselines": {name: by_target(evaluation.scores[name]) for name in ("linear", "constant")},
+    }
+    if target.labels:
+        rates = ("precision", "recall")
+        result["per_class"] = {
+            label: {
+                "rows": int(np.sum(target.y[evaluation.held] == number)),
+                **{rate: evaluation.by_class[f"{rate} {number}"] for rate in rates},
+                "uncertainty": {
+                    rate: evaluation.class_margins[f"{rate} {number}"] for rate in rates
+                },
+            }
+            for number, label in enumerate(target.labels)
+        }
+    return result

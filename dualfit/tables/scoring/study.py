@@ -1,0 +1,144 @@
+"""What `dualfit fit` does with a table: measure on held-out rows, and then fit all of them."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from dualfit.errors import DualfitWarning
+from dualfit.graph.checks import Array
+from dualfit.tables.estimators import DenseClassifier, DenseRegressor
+from dualfit.tables.model import TableModel
+from dualfit.tables.reading.loading import Dataset
+from dualfit.tables.scoring import scores, splits
+from dualfit.tables.scoring.scores import Scores
+from dualfit.tables.scoring.splits import NOT_HELD, Split
+
+
+@dataclass
+class Evaluation:
+    """How the model and the baselines did under one split. Scores are lists, by target."""
+
+    split: Split
+    held: Array
+    predicted: Array  # by the model, for the held-out rows
+    scores: dict[str, list[Scores]]  # of the "model", and the "linear" and "constant" baselines
+    margins: list[Scores]  # of the model's
+    by_class: Scores = field(default_factory=dict)
+    class_margins: Scores = field(default_factory=dict)
+
+
+@dataclass
+class Study:
+    """A table, and how well it can be predicted. The first evaluation is the main one."""
+
+    data: Dataset
+    linear: bool
+    estimator: Any  # fitted on all rows if they were needed, else on those of the last fold
+    evaluations: list[Evaluation]
+
+    def model(self) -> TableModel:
+        """Return the fitted estimator in the form that is saved."""
+        data, target = self.data, self.data.target
+        return TableModel(
+            self.estimator.model_,
+            self.estimator.plan_,
+            target.names,
+            target.classes,
+            positions=list(range(len(data.names))),
+            target_positions=[data.names.index(name) for name in target.names],
+            width=len(data.names),
+            missing=list(data.form.missing),
+            labels=target.labels,
+            options=data.form.remembered(),
+        )
+
+
+def study(data: Dataset, linear: bool, refit: bool, **settings: Any) -> Study:
+    """Fit a table. With `refit`, the estimator ends up fitted on all its rows."""
+    kind = DenseClassifier if data.target.classes else DenseRegressor
+    estimator = kind((), **settings) if linear else kind(**settings)
+    chosen = _splits(data, np.random.default_rng(settings["random_state"]))
+    # Held-out rows are bound to hold new labels and later dates.
+    with warnings.catch_warnings(action="ignore", category=DualfitWarning):
+        evaluations = [_evaluate(estimator, data, split) for split in chosen]
+    if refit or not evaluations:
+        _fit(estimator, data, np.ones(len(data.target.y)))
+    return Study(data, linear, estimator, evaluations)
+
+
+def _splits(data: Dataset, random: np.random.Generator) -> list[Split]:
+    """Return the user's splits, or one at random; and then any that the table calls for."""
+    table, y = data.inputs, data.target.y
+    chosen = []
+    if data.time is not None:
+        chosen.append(splits.by_time(data.columns[data.time]))
+    if data.group is not None:
+        chosen.append(splits.by_group(data.columns[data.group], y, len(table.columns), random))
+    if not chosen:
+        split = splits.at_random(table, y, random)
+        if split is None:
+            return []
+        chosen.append(split)
+    if data.time is None and (dates := splits.likely_time(table)):
+        chosen.append(splits.by_time(dates))
+    if data.group is None and (groups := splits.likely_group(table)):
+        chosen.append(splits.by_group(groups, y, len(table.columns), random))
+    return chosen
+
+
+def _fit(estimator: Any, data: Dataset, weights: Array) -> Any:
+    y, groups = data.target.y, None
+    if data.group is not None:
+        groups = splits.group_numbers(data.columns[data.group])
+    return estimator.fit(
+        data.inputs, y[:, 0].astype(int) if data.target.classes else y, weights, groups
+    )
+
+
+def _evaluate(estimator: Any, data: Dataset, split: Split) -> Evaluation:
+    target, held = data.target, np.flatnonzero(split.folds != NOT_HELD)
+    rivals = {"model": estimator}
+    if estimator.hidden:
+        rivals["linear"] = clone(estimator).set_params(hidden=())
+    # What the constant baseline averages: the targets, or a 0 or a 1 for each class.
+    outcomes = target.y == np.arange(len(target.classes)) if target.classes else target.y
+    predicted = {name: np.empty(outcomes[held].shape) for name in (*rivals, "constant")}
+    for fold in np.unique(split.folds[held]):
+        seen, own = split.folds != fold, split.folds[held] == fold
+        unseen = data.inputs.take(held[own])
+        for name, rival in rivals.items():
+            _fit(rival, data, seen.astype(float))  # a row with no weight plays no part
+            predicted[name][own] = (rival.predict_proba if target.classes else rival.predict)(
+                unseen
+            )
+        predicted["constant"][own] = np.average(outcomes[seen], 0, split.weights[seen])
+    predicted.setdefault("linear", predicted["model"])
+    return _scored(split, held, predicted, target.y[held], bool(target.classes))
+
+
+def _scored(
+    split: Split, held: Array, predicted: dict[str, Array], y: Array, classifies: bool
+) -> Evaluation:
+    weights, blocks = split.weights[held], split.blocks(held)
+    measure = scores.classification if classifies else scores.regression
+
+    def by_target(name: str) -> list[tuple[Array, Array]]:
+        if classifies:
+            return [(y[:, 0].astype(int), predicted[name])]
+        return list(zip(y.T, predicted[name].T, strict=True))
+
+    found = {
+        name: [scores.score(measure, *pair, weights) for pair in by_target(name)]
+        for name in ("model", "linear", "constant")
+    }
+    margins = [scores.margins(measure, *pair, weights, blocks) for pair in by_target("model")]
+    result = Evaluation(split, held, predicted["model"], found, margins)
+    if classifies:
+        found["constant"][0]["auc"] = None  # it ranks nothing, but differs a little by fold
+        (pair,) = by_target("model")
+        result.by_class = scores.score(scores.by_class, *pair, weights)
+        result.class_margins = scores.margins(scores.by_class, *pair, weights, blocks)
+    return result
