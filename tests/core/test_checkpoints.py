@@ -331,6 +331,33 @@ def test_so_does_an_estimator_that_joblib_dumped():
     assert estimator.predict(table) == approx(expected["next_predictions"], rel=1e-10)
 
 
+@pytest.mark.needs("torch", "pandas")
+@pytest.mark.parametrize("suffix", [".dualfit", ".pickle"])
+def test_a_version_1_table_model_reads_columns_as_it_did(suffix):
+    """Its labels are in lower case, and its file had decimal commas, units and a code for none."""
+    import pandas as pd
+
+    path = VERSION_1.with_name("version1-classes").with_suffix(suffix)
+    expected = json.loads(path.with_suffix(".json").read_text())
+    model = dualfit.load(path) if suffix == ".dualfit" else dualfit.saving.load_pickle(path)
+    model.save("again")
+    for each in (model, dualfit.load("again")):
+        table = pd.DataFrame(expected["rows"])
+        assert each.predict(table).tolist() == expected["labels"]
+        assert each.predict_proba(table) == approx(np.array(expected["probabilities"]), rel=1e-10)
+
+
+@pytest.mark.needs("torch", "sklearn", "pandas")
+def test_a_version_1_line_goes_on_exactly():
+    import pandas as pd
+
+    expected = json.loads(VERSION_1.with_name("version1-classes.json").read_text())["line"]
+    line = dualfit.saving.load_pickle(VERSION_1.with_name("version1-line.pickle"))
+    table = pd.DataFrame(expected["rows"])
+    found = line.partial_fit(table, expected["targets"]).predict(table)
+    assert found == approx(expected["next_predictions"], rel=1e-10)
+
+
 def test_a_version_1_file_keeps_its_floor_under_a_tiny_spread(backend):
     model = dualfit.load(VERSION_1.with_name("version1-narrow.dualfit"), backend)
     found = model.predict(np.array(PICKLED["x"]) * [1, 1e-10, 0])
