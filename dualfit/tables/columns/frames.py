@@ -7,7 +7,6 @@ import narwhals
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from sklearn.utils import check_array
 
 from dualfit.data.frames import is_frame
 from dualfit.errors import DataError
@@ -85,6 +84,8 @@ def _from_pandas(series: pd.Series) -> pa.Array:
 
 
 def _from_array(table: Any) -> RawTable:
+    from sklearn.utils import check_array  # here, as `dualfit predict` has no need of it
+
     table = table.toarray() if hasattr(table, "toarray") else table
     try:
         if isinstance(table, list | tuple):

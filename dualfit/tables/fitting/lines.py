@@ -13,7 +13,7 @@ from dualfit.tables.fitting.linear import logistic
 
 TOLERANCE = 1e-10  # of the gradient
 WORK = 2e10  # products, after which a large logistic regression is near enough
-ITERATIONS = range(50, 5001)
+ITERATIONS = range(100, 5001)
 
 
 def line_model(slopes: Array, intercept: Array, settings: Settings) -> Sequential:

@@ -90,7 +90,7 @@ def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
 def _transposed(rows: list[Row]) -> tuple[list[pa.Array], Array]:
     """Return some rows as columns, and their lengths."""
     lengths = np.fromiter(map(len, rows), np.int32, len(rows))
-    cells = pa.array(itertools.chain(*rows, [""]), pa.string(), size=lengths.sum() + 1)
+    cells = pa.array([*itertools.chain.from_iterable(rows), ""], pa.string())
     across = np.arange(lengths.max())[:, None]
     places = np.where(across < lengths, lengths.cumsum() - lengths + across, len(cells) - 1)
     by_column = cells.take(places.ravel())

@@ -3,8 +3,8 @@
 import codecs
 import collections
 import csv
+import io
 import itertools
-import re
 from collections.abc import Iterable, Iterator
 
 import webencodings
@@ -19,8 +19,6 @@ MAX_CELL = 2**24  # characters
 SAMPLE_LINES, SAMPLE_CHARACTERS = 200, 2**20  # the most that the separator is chosen from
 SEPARATORS = "\t;|,"  # the surest first, as a comma may also be a decimal mark
 
-_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
-
 
 class EncodingError(DataError):
     """A file is not text in the encoding that it was read in."""
@@ -29,8 +27,9 @@ class EncodingError(DataError):
 def read_text(name: str, content: bytes, form: Format) -> Sheet:
     """Split a file into cells."""
     csv.field_size_limit(MAX_CELL)
-    found = _LINE.finditer(_decoded(name, content, form.encoding or "utf-8"))
-    lines: Iterator[str] = itertools.islice((match[0] for match in found), form.skip_rows, None)
+    utf8 = io.BytesIO(_decoded(name, content, form.encoding or "utf-8").encode())
+    text = io.TextIOWrapper(utf8, "utf-8")  # which gives lines sooner than StringIO, in less memory
+    lines: Iterator[str] = itertools.islice(text, form.skip_rows, None)
     if form.separator == "space":
         lines = (line.replace("\t", " ").strip() for line in lines)
     comments, sample = _start(lines)
