@@ -57,6 +57,9 @@ def quietly(call, *arguments):
         ([datetime.date(2020, 1, 31), None], "date", [DAY, np.nan]),
         (pd.to_datetime(["2020-01-31 13:00"]).tz_localize("Europe/Paris"), "date", [DAY + 0.5]),
         (["08:30", "12:15 AM", "1:00:36 pm"], "time", [8.5, 0.25, 13.01]),
+        (["00.00.00", "18.30.00"], "time", [0, 18.5]),
+        (["10am", "3 PM"], "time", [10, 15]),
+        (["01/01/1970", "01/02/1971", "01/03/1972"], "date", [0, 396, 790]),
         (["54:00", "1:03:00"], "time", [0.9, 1.05]),
         ([datetime.time(8, 30), None], "time", [8.5, np.nan]),
     ],
@@ -105,6 +108,10 @@ def test_slips_are_merged_under_the_usual_spelling_and_it_is_said():
     assert list(model.input_names_) == ["city=Lyon", "city is missing"]
     assert len(model.notes_) == 3
     assert_allclose(model.predict(x), y)
+
+
+def test_a_full_stop_and_full_width_letters_are_slips():
+    assert read(["Lyon"] * 9 + ["Lyon.", "\uff2c\uff59\uff4f\uff4e"]).labels == ["Lyon"]
 
 
 def test_a_categorical_is_taken_as_it_is():

@@ -85,10 +85,11 @@ def test_a_stray_quote_swallows_no_rows(fit, sep, closed, column):
     assert "stray quote in line 12" in result["notes"][0]
 
 
-def test_a_cell_of_several_lines_stays_one_cell(fit):
-    lines = [f'{n},{2 * n},"Dear sir,\nthanks, really, a ""lot""\n"' for n in range(9)]
+@pytest.mark.parametrize("letter", ['Dear sir,\nthanks, really, a ""lot""\n', "Hello\n\nthere"])
+def test_a_cell_of_several_lines_stays_one_cell(fit, letter):
+    lines = [f'{n},{2 * n},"{letter if n % 2 else n}"' for n in range(9)]
     Path("t.csv").write_text("\n".join(["x,y,letter", *lines]))
-    assert fit("t.csv")["rows"] == 9
+    assert fit("t.csv", "--text", "letter")["rows"] == 9
 
 
 @pytest.mark.parametrize("code", ["-200", "-200.0", "-2e2"])

@@ -23,12 +23,13 @@ _YEAR_FIRST = ("%y-%m-%d",)
 _ONE_WAY = (
     *("%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d %b %y", "%d-%b-%y", "%d-%b-%Y"),
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%A, %B %d, %Y", "%d%b%Y"),
-    *("%b %Y", "%B %Y", "%b-%Y", "%m/%Y", "%Y/%m"),
+    *("%b %Y", "%Y, %B", "%B %Y", "%b-%Y", "%m/%Y", "%Y/%m"),
 )
 _CLOCK = (
     r"(?P<hours>\d{1,4}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d))?(?P<rest>\.\d+)?"
     r" ?(?P<half>[AaPp])?(?:\.?[Mm]\.?)?"
 )
+_DOTTED = r"[0-2]?\d\.[0-5]\d\.[0-5]\d"
 _DURATION = r"-?\d+ days?,?(?: \+?\d\d?:\d\d:\d\d(?:\.\d+)?)?"
 _ISO = r"\d{4}-\d\d?(?:-\d.*)?"
 _HOURS = 24
@@ -51,6 +52,9 @@ def read_durations(cells: Cells) -> Array | None:
 
 def read_times(words: pa.Array) -> Array:
     """Return each word as hours, or NaN if it is no time."""
+    words = pc.replace_substring_regex(words, r"^(\d\d?)( ?[AaPp][Mm])$", r"\1:00\2")
+    if matches(words, _DOTTED).all() and matches(words, r".*00\..*").any():  # which no date has
+        words = pc.replace_substring(words, ".", ":")
     valid = matches(words, _CLOCK)
     *parts, half = extract(words.filter(valid), _CLOCK)
     short = matches(parts[2], "")
@@ -112,6 +116,11 @@ def _choose_format(cells: Cells, readings: dict[str, Array], earlier: Style | No
             if form and earlier.date_format[:2] == form[:2]:  # the same part comes first
                 return form
     (form, days), *others = readings.items()
+    if len(days) == 1 and earlier is None:  # a constant is of no use either way
+        return form
+    monthly = [form for form, days in readings.items() if _is_monthly(days)]
+    if others and len(monthly) == 1:
+        return monthly[0]
     for _, other in others:
         if (differs := np.abs(days - other) > 0).any():
             raise DataError(
@@ -120,6 +129,12 @@ def _choose_format(cells: Cells, readings: dict[str, Array], earlier: Style | No
                 "convert the column to dates."
             )
     return form
+
+
+def _is_monthly(days: Array) -> bool:
+    """Whether dates are firsts of months over several years, rather than the starts of Januarys."""
+    moments = pd.to_datetime(days[np.isfinite(days)], unit="D")
+    return bool((moments.day == 1).all() and moments.year.nunique() > 2 < moments.month.nunique())
 
 
 def _days(words: pa.Array, form: str, last_year: int = 9999) -> Array:

@@ -68,7 +68,7 @@ def tidy_labels(values: Values, notation: Notation) -> Values:
     if len(set(trimmed) - missing) < sum(label not in missing for label in trimmed):
         result.notes.append(f"In {name}, labels that differ only in spacing are read as one.")
     if apart:
-        result.notes.append(f"In {name}, {listed(apart)} differ only in case, and are kept apart.")
+        result.notes.append(f"In {name}, {listed(apart)} are much alike, but are kept apart.")
     return result
 
 
@@ -117,9 +117,15 @@ def _trimmed(label: str) -> str:
     return " ".join(unicodedata.normalize("NFC", label).strip("\0").split())
 
 
+def _plain(label: str) -> str:
+    """Return a word without full-width letters, or a full stop after it."""
+    plain = label if label.isascii() else unicodedata.normalize("NFKC", label)
+    return plain[:-1] if plain.endswith(".") and plain[-2:-1].isalpha() else plain
+
+
 def _key(label: str) -> str:
     """Spell a label one way, whatever its case, its spacing, or its type as a number."""
-    key = _trimmed(label).casefold()
+    key = _plain(_trimmed(label)).casefold()
     if number := _NUMBER.fullmatch(key):
         return "".join(number.groups("")).removeprefix("+")
     return {"true": "1", "false": "0"}.get(key, key)
@@ -157,10 +163,10 @@ def _missing_words(labels: Collection[str], notation: Notation) -> set[str]:
 
 
 def _usual_spellings(counts: dict[str, int]) -> tuple[dict[str, str], list[str]]:
-    """Return the usual spelling of each slip of case, and some spellings that are not slips."""
+    """Return the usual spelling of each slip, and some spellings that are not slips."""
     spellings = collections.defaultdict(list)
     for label in counts:
-        spellings[label.casefold()].append(label)
+        spellings[_plain(label).casefold()].append(label)
     usual: dict[str, str] = {}
     apart = []
     for key, variants in spellings.items():
@@ -169,7 +175,7 @@ def _usual_spellings(counts: dict[str, int]) -> tuple[dict[str, str], list[str]]
         commonest, *others = sorted(variants, key=lambda label: (-counts[label], label))
         plain = {key, key.upper(), key.title(), key.capitalize()}
         rare = all(counts[label] <= SLIP_SHARE * counts[commonest] for label in others)
-        if key in _CASELESS or (_is_word(key) and rare and plain.issuperset(others)):
+        if key in _CASELESS or (_is_word(key) and rare and plain.issuperset(map(_plain, others))):
             usual |= dict.fromkeys(others, commonest)
         else:
             apart = [commonest, *others]

@@ -10,6 +10,8 @@ from dualfit.tables.reading.sheet import Row
 
 WIDE = 4  # so many cells in each of three lines is no accident, even without figures
 
+_END = "\x03"  # stands for the line after the last
+
 
 class Quotes:
     """Follows the quotes in a file, and keeps the numbers of the lines in which one stays open."""
@@ -25,12 +27,19 @@ class Quotes:
 
     def mended(self, lines: Iterable[str]) -> Iterator[str]:
         """Yield the lines, with a quote that opens by mistake made part of its cell."""
-        above = ""
-        for number, (line, below) in enumerate(itertools.pairwise(itertools.chain(lines, [""])), 1):
+        above = line = ""
+        blanks: list[str] = []  # between the line and the next that holds anything
+        for number, below in enumerate(itertools.chain(lines, [_END]), 1):
+            if line and (not below or below.isspace()):
+                blanks.append(below)
+                continue
             if '"' in line:
-                line = self._follow(number, line, above, below)
+                line = self._follow(number - len(blanks) - 1, line, above, below)
             yield line
-            above = line
+            if blanks:
+                yield from blanks
+                blanks = []
+            above, line = line, below
 
     def _follow(self, number: int, line: str, above: str, below: str) -> str:
         match = self._stays_open.fullmatch('"' + line if self.opened else line)
@@ -54,7 +63,7 @@ class Quotes:
     def _is_a_row(self, line: str, above: str, below: str) -> bool:
         """Whether a line is a whole row between two like it."""
         own = self._split(line)
-        rows = [self._split(other) for other in (above, below) if other.strip()]
+        rows = [self._split(other) for other in (above, below) if other.strip(_END + "\n")]
         if not rows or any(len(row) != len(own) for row in rows):
             return False
         pairs = [pair for pair in zip(own, rows[-1], strict=True) if '"' not in pair[0]]

@@ -17,6 +17,7 @@ from dualfit.tables.reading.sheet import Row, Sheet, sheet_of
 
 MAX_CELL = 2**24  # characters
 SAMPLE_LINES, SAMPLE_CHARACTERS = 200, 2**20  # the most that the separator is chosen from
+MAX_NULS = 0.2  # with a larger share of them, it is UTF-16 without its mark, or no text at all
 SEPARATORS = "\t;|,"  # the surest first, as a comma may also be a decimal mark
 
 
@@ -53,7 +54,7 @@ def _decoded(name: str, content: bytes, encoding: str) -> str:
     given = webencodings.Encoding(encoding, codecs.lookup(encoding))
     try:
         text: str = webencodings.decode(content, given, errors="strict")[0]
-        if "\0" not in text[:1000]:
+        if text[:1000].count("\0") <= min(len(text), 1000) * MAX_NULS:
             return text.rstrip("\x1a")  # with which DOS ended a file
     except UnicodeError:
         pass

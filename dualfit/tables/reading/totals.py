@@ -91,7 +91,8 @@ def _is_remark(rows: list[Row], row: Row, numeric: list[int]) -> bool:
     if row[place].endswith(":"):
         return True
     prose = place in numeric or " " in row[place]
-    sparse = count_filled(row) <= max(1, count_filled(rows[0]) / 2) < count_filled(rows[0])
+    least = min(map(count_filled, rows[: (len(rows) + 1) // 2]))  # in a row that is surely data
+    sparse = count_filled(row) <= max(1, least / 2) < least
     return prose and sparse and not any(is_figure(row[other]) for other in numeric)
 
 

@@ -1,6 +1,7 @@
 """Choosing the rows to hold out. Each way answers its own question."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +17,11 @@ ENOUGH_HELD = 2000  # groups; with fewer in one fold, further folds are scored t
 LARGE_TABLE = 2_000_000  # values; one fold must do
 BLOCKS = 20  # that are left out in turn, for the uncertainty of a score
 LEAST_GROUPS = 20  # for a column to be taken, unasked, as naming people or the like
+MAX_GROUP_ROWS = 100  # and the most rows for each, unless the column's name says so
 LEAST_DATES = 10  # for the latest rows to be scored unasked
 NOT_HELD = -1
+
+_PEOPLE = re.compile(r"subject|patient|person|participant|user|customer|name", re.I)
 
 
 @dataclass
@@ -113,11 +117,14 @@ def likely_group(table: Table) -> Values | None:
     """Return a column that seems to name people or the like, with several rows each."""
 
     def names_groups(values: Values) -> bool:
-        if values.kind == "number" and is_named_as_id(values.name):
+        named = is_named_as_id(values.name) or bool(_PEOPLE.fullmatch(values.name))
+        if values.kind == "number" and named:
             labels = not (values.data[~values.missing] % 1).any()
         else:
             labels = values.kind == "category"
-        return labels and LEAST_GROUPS <= _distinct(values) < len(values.data)
+        if not labels or not LEAST_GROUPS <= (count := _distinct(values)) < len(values.data):
+            return False
+        return named or len(values.data) <= MAX_GROUP_ROWS * count
 
     found = filter(names_groups, table.columns.values())
     return max(found, key=lambda v: (is_named_as_id(v.name), _distinct(v)), default=None)
