@@ -201,6 +201,15 @@ def commands() -> None:
                         *(f"{figure(times[e])} ({peaks[e]:,.0f})" for e in both),
                     ]
                 )
+    random = np.random.default_rng(0)
+    for shape in ((1000, 5000), (60_000, 785)):
+        with tempfile.TemporaryDirectory() as folder:
+            table = pd.DataFrame(random.integers(256, size=shape)).add_prefix("x")
+            table.to_csv(Path(folder, "table.csv"), index=False)
+            started, code = time.perf_counter(), ours("fit table.csv --target 1 -o model")
+            run(folder, code)
+            cost = f"{figure(time.perf_counter() - started)} ({peaks[code]:,.0f})"
+            row([f"fit, {shape[0]:,} rows of {shape[1]:,} columns", "-", cost])
     with tempfile.TemporaryDirectory() as folder:
         (seconds,) = race({"help": lambda: run(folder, ours("--help"))}).values()
     row(["--help", "-", figure(seconds)])
