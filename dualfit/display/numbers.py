@@ -3,6 +3,7 @@
 import math
 
 PLAIN_SIZES = (1e-5, 1e15)  # beyond these, an exponent is easier to read than the zeros
+ROUNDING = 1e-9  # a margin below this share of its value is only that
 
 
 def readable(value: float, digits: int = 4, grouped: bool = True) -> str:
@@ -21,6 +22,8 @@ def with_margin(value: float | None, margin: float | None, show_margin: bool = T
     """Write a measurement to the digits that its margin supports, as in 289 ± 24."""
     if value is None:
         return "-"
+    if margin and margin < ROUNDING * abs(value):
+        margin = None
     if not margin or not PLAIN_SIZES[0] <= margin < PLAIN_SIZES[1]:
         return readable(value) + (f" ± {readable(margin, 2)}" if margin and show_margin else "")
     decimals = 1 - math.floor(math.log10(margin))

@@ -19,6 +19,7 @@ from dualfit.errors import DataError, DualfitError, SettingError
 from dualfit.graph import checks
 from dualfit.graph.checks import Array
 from dualfit.graph.randomness import draw_seed, is_seeded
+from dualfit.tables.columns.kinds import LARGEST
 from dualfit.tables.fitting.job import Settings
 from dualfit.trainer import check_device, choose_backend
 
@@ -70,15 +71,29 @@ def _as_array(values: Any) -> Any:
     return values
 
 
-def targets(y: Any, rows: int, dtype: Any, owner: str) -> Array:
+def _targets(y: Any, rows: int, dtype: Any, owner: str) -> Array:
     """Return y as an array with an entry for each row."""
     if y is None:
         raise DataError(f"{owner} requires y to be passed, but the target y is None.")
     with as_dualfit_errors():
-        checked: Array = check_array(_as_array(y), ensure_2d=False, dtype=dtype, input_name="y")
+        y = _as_array(y)
+        values = np.asarray(y)
+        if values.dtype.kind in "mM" and dtype is not None:
+            raise DataError("y holds dates or durations; turn them into numbers, such as days.")
+        if values.dtype.kind in "OmM" and (missing := np.atleast_1d(pd.isna(values))).any():
+            raise DataError(f"y is missing at row {np.argwhere(missing)[0, 0]}; drop that row.")
+        checked: Array = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
     if len(checked) != rows:
         raise DataError(f"X has {rows} rows but y has {len(checked)}; give each row one target.")
     return checked
+
+
+def numbers(y: Any, rows: int, owner: str) -> Array:
+    """Return one or more numbers for each row."""
+    found = _targets(y, rows, np.float64, owner)
+    if np.abs(found).max() > LARGEST:
+        raise DataError(f"y holds numbers above {LARGEST:g}; scale it down.")
+    return found
 
 
 def labels(y: Any, rows: int, owner: str) -> Array:
@@ -86,13 +101,13 @@ def labels(y: Any, rows: int, owner: str) -> Array:
     nullable = isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype)
     if nullable and not pd.isna(y).any():  # or labels such as True would turn into floats
         y = np.array([str(v) if isinstance(v, pd.Interval) else v for v in y.tolist()])
-    found = targets(y, rows, None, owner)
-    if pd.isna(found).any():
-        raise DataError(f"y is missing at row {np.argwhere(pd.isna(found))[0, 0]}; drop that row.")
+    found = _targets(y, rows, None, owner)
     with as_dualfit_errors():
         check_classification_targets(found)
         several = type_of_target(found) == "multilabel-indicator"
         checked: Array = found if several else column_or_1d(found, warn=True)
+    if several and not np.isin(checked, (0, 1)).all():
+        raise DataError("With a column for each of several labels, y must hold only 0 and 1.")
     return checked
 
 

@@ -85,7 +85,7 @@ class _DenseEstimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(x, Table):
             return x
         raw = raw_table(x)
-        names = raw.unique_names()
+        names = raw.checked_names()
         self._check_shape(raw, first=True)
         reader = Reader(raw.columns, Notation(strict=False))
         return Table({n: reader.read(n, name) for n, name in enumerate(names)}, len(names))
@@ -98,6 +98,7 @@ class _DenseEstimator(BaseEstimator):  # type: ignore[misc]
         raw = raw_table(x)
         by_name = raw.names is not None and hasattr(self, "feature_names_in_")
         if not by_name:
+            raw = raw.without_numbers_for_names()
             self._check_shape(raw, first=False)
         places = self.plan_.find(raw.names if by_name else None, len(raw.columns))
         return self.plan_.read(Reader(raw.columns, Notation()), places)
@@ -116,7 +117,8 @@ class _DenseEstimator(BaseEstimator):  # type: ignore[misc]
         """Choose the columns and learn the plan. Return the distinct rows, prepared."""
         if not table.selected:
             # A line has a coefficient for every number, and later rows may vary.
-            spare = selection.UNCHANGING if partial or purpose is Purpose.LINE else ()
+            spare: tuple[str, ...] = (selection.CONSTANT,) if purpose is Purpose.LINE else ()
+            spare = selection.UNCHANGING if partial else spare
             notes = [note for values in table.columns.values() for note in values.notes]
             table = selection.select(
                 table, np.flatnonzero(weights), y[:, 0] if classes else None, spare
@@ -137,7 +139,7 @@ class _DenseEstimator(BaseEstimator):  # type: ignore[misc]
         if names := {name for name, why in self.plan_.left_out.items() if why in unlearned}:
             raw = raw_table(x)
             reader = Reader(raw.columns, Notation(strict=False))
-            for place, name in enumerate(raw.unique_names()):
+            for place, name in enumerate(raw.checked_names()):
                 if name in names and selection.is_informative(reader.read(place, name)):
                     raise DataError(
                         f"Column {name!r} was left out ({self.plan_.left_out[name]}), and "
@@ -199,7 +201,7 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):  # type: ignore[misc]
         return self
 
     def _targets(self, y: Any, sample_weight: Any, rows: int) -> tuple[Array, Array]:
-        targets = arguments.targets(y, rows, np.float64, type(self).__name__)
+        targets = arguments.numbers(y, rows, type(self).__name__)
         return targets, arguments.weights(sample_weight, rows)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -326,6 +328,8 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):  # type: ignore[misc]
         with self._all_or_nothing():
             table = self._more_rows(X)
             labels = arguments.labels(y, len(table[0].data), type(self).__name__)
+            if labels.shape[1:] != ((len(self.classes_),) if self._several else ()):
+                raise DataError("y must have as many columns as it had before.")
             self._continue(table, *self._encode(labels, sample_weight))
         return self
 
@@ -335,7 +339,7 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):  # type: ignore[misc]
         if labels.ndim == 2:
             if self.class_weight is not None:
                 raise SettingError("class_weight is for one label a row; use sample_weight.")
-            return (labels > 0).astype(float), weights
+            return labels.astype(float), weights
         codes = pd.Index(self.classes_).get_indexer(labels)
         if (codes < 0).any():
             raise DataError(

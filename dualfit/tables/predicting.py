@@ -2,16 +2,14 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dualfit.display.progress import printable
 from dualfit.errors import DataError
 from dualfit.graph.checks import Array
-from dualfit.saving.files import FORMULA, NUMBER, replacing
+from dualfit.saving.files import replacing
 from dualfit.tables.columns.changes import warn_of
 from dualfit.tables.columns.names import unique_names
 from dualfit.tables.model import TableModel, outputs
@@ -19,8 +17,7 @@ from dualfit.tables.reading.files import File, reader_of
 from dualfit.tables.reading.layout import FileTable
 from dualfit.tables.reading.options import Format
 from dualfit.tables.reading.text import EncodingError
-
-WINDOW = 2**21  # cells written at a time
+from dualfit.tables.writing import csv_text
 
 
 def predict_file(model: TableModel, path: Path, form: Format, output: Path | None) -> None:
@@ -32,7 +29,7 @@ def predict_file(model: TableModel, path: Path, form: Format, output: Path | Non
     added = _columns(model, outputs(model.plan, model.network, values, form.missing))
     # An earlier prediction gives up its name.
     names = [*unique_names([*added, *table.names])[len(added) :], *added]
-    pieces = _csv(names, [*table.columns, *added.values()])
+    pieces = csv_text(names, [*table.columns, *added.values()])
     if output:
         with replacing(output) as draft, draft.open("wb") as file:
             file.writelines(piece.encode() for piece in pieces)
@@ -51,9 +48,13 @@ def _find_table(model: TableModel, file: File, form: Format) -> tuple[FileTable,
 
     remembered = dict(model.options or {})
     sheet, expected = remembered.pop("sheet", None), [c.name for c in model.plan.columns]
-    attempts = [form, form.completed(remembered)]
+    alike = remembered.pop("signature", None) == file.signature
     # A later file may need only some of them, such as the encoding but not the rows to skip.
-    attempts[1:1] = [form.completed({name: value}) for name, value in remembered.items()]
+    attempts = [form, *(form.completed({name: value}) for name, value in remembered.items())]
+    attempts.append(form.completed(remembered))
+    if alike:  # though UTF-8 comes first, as another encoding would take it and garble it
+        layout = {name: value for name, value in remembered.items() if name != "encoding"}
+        attempts[:0] = [form.completed(layout), attempts[-1]]
     errors = []
     for attempt in dict.fromkeys(attempts):
         try:
@@ -76,27 +77,3 @@ def _columns(model: TableModel, found: Array) -> dict[str, pa.Array]:
         [f"prediction_{name}" for name in model.targets] if model.targets[1:] else ["prediction"]
     )
     return {name: pa.array(values) for name, values in zip(names, found.T, strict=True)}
-
-
-def _csv(names: list[str], columns: list[pa.Array]) -> Iterator[str]:
-    """Yield the text of a CSV file, in pieces. Arrow's own writer would quote every cell."""
-    yield ",".join(_cells(pa.array(names)).to_pylist()) + "\n"
-    size = max(1, WINDOW // len(columns))
-    for start in range(0, len(columns[0]), size):
-        cells = [_cells(column[start : start + size]) for column in columns]
-        yield "\n".join(pc.binary_join_element_wise(*cells, ",").to_pylist()) + "\n"
-
-
-def _cells(column: pa.Array) -> pa.Array:
-    """Write a column's cells, with a mark before any that a spreadsheet would run as a formula."""
-    try:
-        text = column.cast(pa.string()).fill_null("")
-    except pa.ArrowException:  # lists, or bytes that are not text
-        text = pa.array(["" if value is None else str(value) for value in column.to_pylist()])
-    if not pc.any(pc.match_substring_regex(text, r'[",\r\n]|^\s|^[=@+]|^-.*[^\d.]')).as_py():
-        return text
-    number = pc.match_substring_regex(text, f"^(?:{NUMBER})$")
-    runs = pc.and_not(pc.match_substring_regex(text, FORMULA), number)
-    text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(text, r'[",\r\n]'), quoted, text)

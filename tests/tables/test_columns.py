@@ -58,6 +58,10 @@ def quietly(call, *arguments):
         (pd.to_datetime(["2020-01-31 13:00"]).tz_localize("Europe/Paris"), "date", [DAY + 0.5]),
         (["08:30", "12:15 AM", "1:00:36 pm"], "time", [8.5, 0.25, 13.01]),
         (["00.00.00", "18.30.00"], "time", [0, 18.5]),
+        (["Fri, 31 Jan 2020 12:00:00 GMT"], "date", [DAY + 0.5]),
+        ([f"20/01/{day:02}" for day in range(1, 32)], "date", np.arange(DAY - 30, DAY + 1)),
+        ([f"{day:02}/01/20" for day in range(1, 32)], "date", np.arange(DAY - 30, DAY + 1)),
+        (["200000 days", "1 day"], "number", [200_000, 1]),
         (["10am", "3 PM"], "time", [10, 15]),
         (["01/01/1970", "01/02/1971", "01/03/1972"], "date", [0, 396, 790]),
         (["54:00", "1:03:00"], "time", [0.9, 1.05]),
@@ -85,6 +89,8 @@ def test_reads_numbers_dates_and_times(cells, kind, expected):
         ["0", "1", "2", "3+"],
         ["01234", "01235", "12345"],
         ["007", "7"],
+        ["0007", "0870", "1234"],
+        ["1", "2", "None"],
         ["2011-12", "2012-13"],
         [2**53, 2**53 + 1, 2**53 + 2],
         [2**70, 2**70 + 1],
@@ -153,6 +159,8 @@ def test_a_column_that_varies_only_by_rounding_is_constant():
         ("Unnamed: 0", np.arange(300) % 200),
         ("__index_level_0__", np.arange(300)),
         ("Sr. No.", np.arange(1, 301)),
+        ("id", np.append([1, np.nan], np.arange(1, 299))),
+        ("S/N", np.arange(1001, 1301)),
         ("flower", np.arange(1, 301)),
     ],
 )
@@ -168,6 +176,8 @@ def test_row_numbers_are_left_out(name, numbers):
 def test_a_measure_that_counts_up_is_kept(name):
     x = pd.DataFrame({name: np.arange(1, 301), "noise": np.random.default_rng(0).normal(size=300)})
     assert DenseRegressor(()).fit(x, 2 * x[name]).coef_ == pytest.approx([2, 0], abs=1e-9)
+    if name != "width":  # which nothing but its name would tell from a sorted table's numbers
+        assert DenseClassifier(()).fit(x, x[name] > 150).score(x, x[name] > 150) > 0.95
 
 
 def sales(rows=200):
@@ -258,6 +268,61 @@ def test_a_changed_input_is_named_and_networks_do_not_run_away(hidden, change, m
         predicted = model.predict(change(x))
     if hidden:
         assert np.abs(predicted - y.mean()).max() < 1.2 * np.ptp(y)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["20:00", "50:00", "1:02:10", "1:22:30"],
+        ["10:00", "12:10", "23:10", "08:15:30"],
+        ["00.00.00", "10.11.12", "18.30.00", "05.05.05"],
+        ["03/04/2020", "13/04/2020", "01/05/2020", "30/06/2020"],
+        ["1.250", "12,5", "2.000,25", "300"],
+    ],
+)
+def test_a_row_is_read_alone_as_it_is_among_the_others(cells):
+    x = pd.DataFrame({"x": cells})
+    model = DenseRegressor(()).fit(x, [1, 2, 3, 5])
+    assert_allclose([model.predict(x[n : n + 1])[0] for n in range(4)], model.predict(x))
+
+
+@pytest.mark.parametrize(
+    ("fitted", "later", "message"),
+    [
+        (["0.1", "0.5", "40"], ["30%"], "is in %, but was bare numbers"),
+        (["10%", "50%", "90%"], ["1.2"], "is bare numbers, but was in %"),
+        (["13/01/2020", "20/06/2020", "01/12/2020"], ["03/04/2020", "04/13/2020"], "month first"),
+        (
+            pd.date_range("2020", periods=3, tz="EST"),
+            pd.date_range("2020", periods=1),
+            "no time zone",
+        ),
+        (pd.Categorical(["1.1", "1.2", "1.1"]), ["1.10"], "'1.10', which is read as '1.1'"),
+        ([20, 45, 70], [-1], "never negative"),
+        ([0, 45, 700], np.linspace(0, 9, 30), "check its unit"),
+    ],
+)
+def test_a_column_that_is_written_another_way_is_named(fitted, later, message):
+    model = DenseRegressor(epochs=1).fit(pd.DataFrame({"x": fitted}), [1, 2, 4])
+    with pytest.warns(DualfitWarning, match=message):
+        model.predict(pd.DataFrame({"x": later}))
+
+
+def test_a_decimal_mark_that_contradicts_the_fits_is_not_guessed():
+    model = DenseRegressor(()).fit(pd.DataFrame({"x": ["1,5", "2.500", "3,25"]}), [1, 2, 4])
+    with pytest.raises(DataError, match="thousands or decimals"):
+        model.predict(pd.DataFrame({"x": ["2.500"], "z": ["1.5"]}))
+
+
+def test_version_numbers_that_become_one_number_are_named():
+    assert "'1.1' and '1.10'" in read(["1.1", "1.10", "1.2"] * 3).notes[0]
+
+
+def test_columns_that_are_only_numbered_are_found_by_their_numbers():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 3)))
+    assert_allclose(DenseRegressor(()).fit(x, x[0]).predict(x[[2, 0, 1]]), x[0])
+    named = pa.RecordBatch.from_pandas(x.add_prefix("x"))
+    assert_allclose(DenseRegressor(()).fit(named, x[0]).predict(named), x[0])
 
 
 def test_a_column_of_another_kind_is_refused():

@@ -147,7 +147,8 @@ def test_duplicates_stay_on_one_side_of_the_split(run):
 def test_predicts_in_windows(run, houses, monkeypatch):
     run("fit", houses, "-t", "price", "--linear", "-o", "m")
     whole = rows(run("predict", "m", houses)[1])
-    monkeypatch.setattr("dualfit.tables.predicting.WINDOW", 100)
+    for size in ("writing.WINDOW", "model.WINDOW_VALUES", "model.WINDOW_ROWS"):
+        monkeypatch.setattr(f"dualfit.tables.{size}", 50)
     for row, expected in zip(rows(run("predict", "m", houses)[1]), whole, strict=True):
         assert float(row.pop("prediction")) == pytest.approx(float(expected.pop("prediction")))
         assert row == expected

@@ -95,7 +95,7 @@ def test_a_stray_word_is_not_silently_a_category():
         model.predict(pd.DataFrame({"size": ["soon"]}))
 
 
-@pytest.mark.parametrize("name", ["Norris", "Pontius", "Longley", "Wampler1"])
+@pytest.mark.parametrize("name", ["Norris", "Pontius", "Longley", "Wampler1", "Filip"])
 def test_no_hidden_layer_gives_nists_certified_values(name):
     certified = json.loads(public_data("nist/certified.json").read_text())[name]
     table = pd.read_csv(public_data(f"nist/{name}.csv"), float_precision="round_trip").astype(float)
@@ -103,7 +103,10 @@ def test_no_hidden_layer_gives_nists_certified_values(name):
     x = x ** np.arange(1, certified["degree"] + 1) if x.shape[1] == 1 else x
     model = DenseRegressor(hidden=()).fit(x, table.y)
     expected = [float(value) for value in certified["coefficients"].values()]
-    assert_allclose([model.intercept_, *model.coef_], expected, rtol=1e-9)
+    # Rounding Filip's powers to float64 already costs all but seven digits.
+    assert_allclose(
+        [model.intercept_, *model.coef_], expected, rtol=1e-6 if name == "Filip" else 1e-9
+    )
 
 
 def test_no_hidden_layer_is_weighted_least_squares_in_one_piece_or_several():

@@ -175,6 +175,23 @@ def test_predict_remembers_the_options_but_takes_a_plain_file_too(fit, run, cont
     assert float(same[1].splitlines()[2].split(",")[-1]) == pytest.approx(4)
 
 
+@pytest.mark.parametrize(
+    ("start", "option"), [("400,410,0\n", "--header"), ("7,Bern,7\n" * 2, "--skip-rows=2")]
+)
+def test_predict_remembers_them_even_if_the_file_could_be_read_without(run, start, option):
+    Path("t.csv").write_text(start + "\n".join(LINES[1:]), "utf-8")
+    assert run("fit", "t.csv", "-t", "3", "--linear", "-o", "m", option)[0] == 0
+    assert len(run("predict", "m", "t.csv")[1].splitlines()) == len(LINES)
+
+
+def test_a_parquet_index_of_dates_is_an_input(fit):
+    import pandas as pd
+
+    days = pd.date_range("2020-01-01", periods=9, name="day")
+    pd.DataFrame({"y": range(9)}, days).to_parquet("t.parquet")
+    assert fit("t.parquet")["coefficients"] == pytest.approx({"day (days since 1970)": 1})
+
+
 def test_the_limit_on_columns_is_true(fit):
     def write(width):
         header = ",".join(["y", *(f"c{n}" for n in range(1, width))])

@@ -15,7 +15,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression  # noqa: E
 from sklearn.metrics import root_mean_squared_error  # noqa: E402
 
 from dualfit import DenseClassifier, DenseRegressor  # noqa: E402
-from dualfit.tables.fitting import ensemble, linear  # noqa: E402
+from dualfit.tables.fitting import ensemble, penalized  # noqa: E402
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -37,6 +37,7 @@ def folds(monkeypatch):
 def test_a_heavy_row_is_held_out_like_any_other(folds, small):
     x, y = np.random.default_rng(0).normal(size=(2000, 3)), np.arange(2000) < small
     DenseClassifier(class_weight="balanced", epochs=1).fit(x, y)
+    assert len(folds) == ensemble.MEMBERS
     for training, held in folds:
         assert y[held].any()
         assert not set(training) & set(held)
@@ -45,6 +46,7 @@ def test_a_heavy_row_is_held_out_like_any_other(folds, small):
 def test_groups_are_held_out_whole(folds):
     x, groups = np.random.default_rng(0).normal(size=(300, 3)), np.repeat(list("abcdefghij"), 30)
     DenseRegressor(epochs=1).fit(x, x[:, 0], groups=groups)
+    assert len(folds) == ensemble.MEMBERS
     for training, held in folds:
         assert len(held) and not set(groups[training]) & set(groups[held])
     with pytest.raises(DataError, match="one label for each of the 300 rows"):
@@ -111,6 +113,39 @@ def test_a_line_through_many_labels_is_still_exact():
         model.partial_fit(x, y)
 
 
+def test_nested_labels_with_weights_far_apart_are_still_exact():
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        shop = random.integers(600, size=2000)
+        x = pd.DataFrame({"shop": shop, "town": shop // 2}).astype("category")
+        y, weights = random.normal(size=2000), np.exp(4.5 * random.normal(size=2000))
+        means = np.bincount(shop, weights * y)[shop] / np.bincount(shop, weights)[shop]
+        assert_allclose(DenseRegressor(()).fit(x, y, weights).predict(x), means, atol=1e-6)
+
+
+def test_the_rounding_in_a_derived_column_is_not_fitted():
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 9000, (100, 2))
+    x, y = np.column_stack([x, ((x[:, 0] - x[:, 1]) / 365).round(7)]), random.normal(size=100)
+    model = DenseRegressor(()).fit(x, y)
+    assert np.abs(model.coef_).max() < 0.1
+    assert len(model.collinear_) == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "message"),
+    [
+        (DenseRegressor, pd.to_timedelta([1, None, 3, 4], "D"), "dates or durations"),
+        (DenseRegressor, np.array([1, 2, 3, 4]) * 1e160, "scale it down"),
+        (DenseClassifier, pd.Series(["a", None, "b", "a"], dtype="string"), "missing at row 1"),
+        (DenseClassifier, [[1, 2], [2, 1], [1, 1], [2, 2]], "only 0 and 1"),
+    ],
+)
+def test_a_target_that_would_be_misread_is_refused(kind, y, message):
+    with pytest.raises(DataError, match=message):
+        kind().fit([[1], [2], [3], [5]], y)
+
+
 def test_no_hidden_layer_is_logistic_regression():
     x, y = datasets.load_wine(return_X_y=True)
     z = (x - x.mean(0)) / x.std(0)
@@ -146,14 +181,14 @@ def test_a_wide_table_costs_by_its_smaller_side(monkeypatch):
 
 @pytest.mark.parametrize("shape", [(30, 8), (8, 30)])
 def test_ridge_predicts_each_row_as_a_fit_without_it_would(monkeypatch, shape):
-    monkeypatch.setattr(linear, "PENALTIES", [])
-    monkeypatch.setattr(linear, "FAINT_PENALTY", 3 / shape[0])
+    monkeypatch.setattr(penalized, "PENALTIES", [])
+    monkeypatch.setattr(penalized, "FAINT_PENALTY", 3 / shape[0])
     random = np.random.default_rng(0)
     z, y = random.normal(size=shape), random.normal(size=(shape[0], 1))
     z, y = z - z.mean(0), y - y.mean()
     from sklearn.linear_model import Ridge
 
-    slopes, unseen = linear.ridge(z, y, np.ones(len(z)))
+    slopes, unseen = penalized.ridge(z, y, np.ones(len(z)))
     assert_allclose(slopes[:, 0], Ridge(3).fit(z, y[:, 0]).coef_, atol=1e-12)
     assert_allclose(unseen[0], Ridge(3).fit(z[1:], y[1:, 0]).predict(z[:1]), atol=1e-12)
 
@@ -212,10 +247,12 @@ def test_networks_refuse_what_later_chunks_bring_and_stay_as_they_were():
     model = DenseRegressor(random_state=0).partial_fit(x[:30], y[:30])
     before = model.predict(x[:30])
     with pytest.raises(DataError, match="'city' holds 'c', which partial_fit cannot"):
-        model.partial_fit(x[30:], y[30:])
+        model.partial_fit(x[30:60], y[30:60])
     assert_array_equal(model.predict(x[:30]), before)
     with pytest.raises(DataError, match="'size' never changed in the first rows"):
         DenseRegressor().partial_fit(x[:1], y[:1]).partial_fit(x[2:3], y[:1])
+    with pytest.raises(DataError, match="'size' has missing values"):
+        model.partial_fit(x[:30].assign(size=np.nan), y[:30])
     with pytest.raises(DataError, match="y never changed"):
         DenseRegressor().partial_fit(x[:9], np.ones(9)).partial_fit(x[:9], y[:9])
     with pytest.warns(DualfitWarning, match="Left out 'city'"):
@@ -230,5 +267,5 @@ def test_no_random_state_follows_numpys_seed(monkeypatch):
     found = []
     for seed in (1, 1, 2):
         np.random.seed(seed)
-        found.append(DenseRegressor(epochs=3).fit(x, y).predict(x).tolist())
+        found.append(DenseRegressor().fit(x, y).predict(x).tolist())
     assert found[0] == found[1] != found[2]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -123,6 +123,7 @@ def test_nor_a_networks_score_beyond_its_spread_over_seeds(seed, kind):
 
 
 TEXT = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=6)
+SOUND = [["AA", "Aa", "aa"], [2**53, 2**53 + 1]]  # which must not be refused
 CELLS = st.one_of(
     TEXT,
     st.sampled_from(
@@ -135,6 +136,7 @@ CELLS = st.one_of(
 
 @settings(max_examples=30)
 @given(st.lists(st.lists(CELLS, min_size=1, max_size=4), min_size=2, max_size=2), st.booleans())
+@example(SOUND, False)
 def test_a_saved_model_always_loads(run, pools, linear):
     frame = pd.DataFrame({"n": np.arange(24) % 5 + 0.5})
     frame["x"], frame["y"] = (np.resize(np.array(pool, object), 24) for pool in pools)
@@ -143,7 +145,7 @@ def test_a_saved_model_always_loads(run, pools, linear):
     status, out, errors = run(
         "fit", "t.csv", "-t", "y", "-o", "m", "--json", *["--linear"] * linear
     )
-    if status:
+    if status and pools != SOUND:
         assert (status, len(errors.splitlines()), Path("m").exists()) == (2, 1, False)
         return
     assert dualfit.load("m").classes == json.loads(out)["classes"]

@@ -88,6 +88,8 @@ SAME = {
     "statistics": text([*ROWS, ["", "", "Mean", 1.0], ["", "", "Std", 2.0]]),
     "pivot total": text([*ROWS, ["", "", "All", sum(r[3] for r in ROWS)]]),
     "one bare total": text([*ROWS, ["", "", "", sum(r[3] for r in ROWS)]]),
+    "named total": text([*ROWS, [1.0, "", "Total of all towns", sum(r[3] for r in ROWS)]]),
+    "world": text([[sum(r[0] for r in ROWS), "", "Earth", sum(r[3] for r in ROWS)], *ROWS]),
     "subtotals": text([*ROWS[:5], ["Subtotal", "", "", 1.0], *ROWS[5:]]),
     "source": text() + "Source:,a survey,,\n",
     "wide comment": "# made by a tool, v1, on Monday, at noon\n" + text(),
@@ -218,6 +220,7 @@ def test_dates_that_read_both_ways_are_not_guessed():
         ("a,b,price\n1,2,3\n4,5\n6,7,8\n9,1,2\n", "'4, 5', has fewer cells"),
         ('x,price\n1,2\n"3\n5,6\n', "in line 3 and never closes"),
         (b"\x89PNG\r\n\x1a\n\x00\x00", "not utf-8"),
+        ('a,price\nx,y\n"x,y\n' + "x,y\n" * 9 + 'x",y\n', "line 3 opens a cell that would take in"),
         (pairs([1, 1, 1]), "No column is left"),
     ],
 )
@@ -281,6 +284,10 @@ def test_public_tables_as_they_stand(name, target, shape, options):
         ("a,x,no\nb,y,no\na,y,yes\nb,x,yes\na,x,no\n", "3", 5),
         ("1kg,1cm\n2kg,2cm\n3kg,4cm\n", "2", 3),
         ("Results, 2024\nx,y\n1,2\n3,5\n4,4\n", "2", 3),
+        ("x,y\n" + "".join(f"{2**n},{3 * 2**n}\n" for n in range(25)), "y", 25),
+        ("#,x,y\n#1,1,3\n#2,2,5\nc,4,4\nd,2,2\n", "y", 4),
+        ("a,x,y\nN,1,3\nN,2,5\nN Total,3,8\nS,4,4\nS,1,1\nS Total,5,5\n", "y", 4),
+        ('a\tx\ty\npipe\t1\t3\n"\t2\t5\n"\t4\t4\n"\t3\t1\n', "y", 4),
         ("x,y,note\n1,2\n3,5,late\n4,4\n", "y", 3),
     ],
 )

@@ -66,6 +66,7 @@ def test_several_rows_a_person_are_also_scored_on_new_people(fit, name):
     assert result["new_groups"]["metrics"]["r2"] < best + 0.02
     assert chosen["metrics"]["r2"] == pytest.approx(best, abs=0.05)
     assert (chosen["split"]["column"], list(chosen["left_out"])) == ("id", ["id"])
+    assert fit(frame, "--drop", "id")["new_groups"]["split"]["column"] == "id"
     assert "--group 'id'" in " ".join(fit(frame, text=True).split())
 
 

@@ -11,13 +11,15 @@ from dualfit.graph.checks import Array
 from dualfit.tables.columns.names import shown
 
 # Ways of writing that a value is missing, in lower case, with what a failed formula shows.
+MISSING_SIGNS = ("?", "-", "--", ".", "..", "\u2013", "\u2014")
 MISSING_WORDS = frozenset(
     [
         *("", "na", "n/a", "n.a.", "nan", "null", "<na>", "nat", "\\n"),
-        *("?", "-", "--", ".", "..", "\u2013", "\u2014"),
+        *MISSING_SIGNS,
         *("#n/a", "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!"),
     ]
 )
+MOST = 0.5  # of a column's cells
 
 
 @dataclass(frozen=True)

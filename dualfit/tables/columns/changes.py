@@ -10,13 +10,15 @@ from dualfit.errors import warn
 from dualfit.graph.checks import Array
 from dualfit.tables.columns.labels import match_labels
 from dualfit.tables.columns.names import counted, listed, shown
-from dualfit.tables.columns.values import MISSING, UNSEEN, Values
+from dualfit.tables.columns.numbers import MULTIPLIERS
+from dualfit.tables.columns.values import MISSING, UNSEEN, Style, Values
 from dualfit.tables.columns.values import written as write_value
 
 MAX_SENTENCES = 10  # in one warning
 BY_CHANCE = 1e-3  # a change likelier than this to be chance is not mentioned
 SHIFTED = 0.8  # the share of unusual numbers at which a column has moved as a whole
 ENOUGH_ROWS = 10  # to tell that it has
+MANY_VALUES, SLIVER = 20, 20  # so many, in a range this much narrower, have moved too
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,13 @@ class Seen:
         if 1 in (self.missing, other.missing):
             own = other if self.missing == 1 else self
             return dataclasses.replace(own, missing=(self.missing + other.missing) / 2)
-        pairs = ((name, value, getattr(other, name)) for name, value in vars(self).items())
-        return Seen(**{name: (min if "low" in name else max)(a, b) for name, a, b in pairs})
+        return Seen(
+            max(self.missing, other.missing),
+            self.rare,
+            *(min(self.low, other.low), max(self.high, other.high)),
+            *(min(self.usual_low, other.usual_low), max(self.usual_high, other.usual_high)),
+            *(min(self.far_low, other.far_low), max(self.far_high, other.far_high)),
+        )
 
 
 def warn_of(sentences: Sequence[str]) -> None:
@@ -46,6 +53,25 @@ def warn_of(sentences: Sequence[str]) -> None:
     if sentences:
         more = len(sentences) - MAX_SENTENCES
         warn(" ".join(sentences[:MAX_SENTENCES]) + (f" And {more:,} more." if more > 0 else ""))
+
+
+def style_changes(values: Values, earlier: Style) -> list[str]:
+    """Say how a column is written otherwise than in the fit, where that may change its meaning."""
+    name, style, found = f"Column {values.name!r}", values.style, []
+    if values.missing.all():
+        return []
+    if style.unit != earlier.unit and {style.unit, earlier.unit} & {"%", *MULTIPLIERS}:
+        now, then = (f"in {own.unit}" if own.unit else "bare numbers" for own in (style, earlier))
+        found.append(f"{name} is {now}, but was {then} in the fit. 50% is read as 0.5, 5k as 5.")
+    if style.zoned != earlier.zoned:
+        found.append(
+            f"{name} has {'a' if style.zoned else 'no'} time zone, unlike in the fit. Times "
+            "without one are taken as UTC."
+        )
+    if {style.date_format[:2], earlier.date_format[:2]} == {"%d", "%m"}:
+        first = "day" if style.date_format.startswith("%d") else "month"
+        found.append(f"{name} is read with the {first} first, unlike in the fit.")
+    return found
 
 
 def changes(
@@ -66,7 +92,8 @@ def changes(
 
 def _is_surprising(count: int, rows: int, expected: float) -> bool:
     """Whether something is well above its expected share of the rows, and hardly by chance."""
-    if not count or count / rows <= min(2 * expected, (1 + expected) / 2):
+    twice, halfway_to_all = 2 * expected, (1 + expected) / 2
+    if not count or count / rows <= min(twice, halfway_to_all):
         return False
     from scipy.stats import binom  # here, as few predictions need it
 
@@ -84,7 +111,8 @@ def _label_changes(
             f"{name} holds {listed(labels)}, in {counted(unseen.sum(), 'row')}, but the model "
             f"knows only {listed(known)}."
         )
-    for label, taken_for in match_labels(values.labels, known)[1][:1]:
+    if doubtful := match_labels(values.labels, known)[1]:
+        label, taken_for = doubtful[0]
         found.append(f"{name} holds {shown(label)}, which is read as {shown(taken_for)}.")
     return found
 
@@ -98,7 +126,12 @@ def _number_changes(name: str, values: Values, seen: Seen, limited: bool) -> lis
     present = np.count_nonzero(~np.isnan(data))
     unusual = np.count_nonzero((data < seen.usual_low) | (data > seen.usual_high))
     # Later dates are what a model is for.
-    shifted = values.kind != "date" and present >= ENOUGH_ROWS and unusual >= SHIFTED * present
+    moved = unusual >= SHIFTED * present or _has_shrunk(data, seen)
+    shifted = values.kind != "date" and present >= ENOUGH_ROWS and moved
+    if limited and not (shifted or far.any()) and seen.low >= 0 and (data < 0).any():
+        return [
+            f"{name} goes down to {written(np.nanmin(data))}, but was never negative in the fit."
+        ]
     if seen.missing == 1 or not (shifted or far.any()):
         return []
     span = f"{written(seen.low)} to {written(seen.high)}"
@@ -111,3 +144,10 @@ def _number_changes(name: str, values: Values, seen: Seen, limited: bool) -> lis
         f"{name} lies far outside the fit's {span} in {counted(far.sum(), 'row')}, as far as "
         f"{written(furthest)}{used if limited else ''}."
     ]
+
+
+def _has_shrunk(data: Array, seen: Seen) -> bool:
+    """Whether many different numbers lie in a sliver of the usual range, as in a larger unit."""
+    span = np.fmax.reduce(data) - np.fmin.reduce(data)
+    narrow = SLIVER * span < seen.usual_high - seen.usual_low
+    return bool(narrow and len(np.unique(data)) >= MANY_VALUES)

@@ -1,4 +1,4 @@
-"""Dates as days since 1970, and times of day as hours, from the ways that people write them."""
+"""Dates as days since 1970, from the ways that people write them."""
 
 import datetime
 from typing import Any
@@ -10,29 +10,28 @@ import pyarrow.compute as pc
 
 from dualfit.errors import DataError
 from dualfit.graph.checks import Array
-from dualfit.tables.columns.cells import Cells, Notation, extract, floats, matches
+from dualfit.tables.columns.cells import Cells, Notation, contains, extract, matches
+from dualfit.tables.columns.times import share_of_day
 from dualfit.tables.columns.values import Style
 
 MOSTLY_DATES = 0.8  # the share of a column's words at which the rest are slips
 SAMPLE = 40  # words that each format is first tried on
+MANY_DATES, NARROWER = 20, 3  # so many, in a span this much narrower, show where the year is
+LEAST_MONTHLY = 3  # years, and months, that show dates to be monthly
 YEARS_AHEAD = 15  # a two-digit year that would lie further ahead is in the last century
 
 _DAY_FIRST = ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y", "%d.%m.%y", "%d.%m.%Y")
 _MONTH_FIRST = ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y")
-_YEAR_FIRST = ("%y-%m-%d",)
+_YEAR_FIRST = ("%y-%m-%d", "%y/%m/%d", "%y.%m.%d")
 _ONE_WAY = (
     *("%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d %b %y", "%d-%b-%y", "%d-%b-%Y"),
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%A, %B %d, %Y", "%d%b%Y"),
+    *("%d/%b/%Y", "%a %b %d %Y", "%a, %d %b %Y"),
     *("%b %Y", "%Y, %B", "%B %Y", "%b-%Y", "%m/%Y", "%Y/%m"),
 )
-_CLOCK = (
-    r"(?P<hours>\d{1,4}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d))?(?P<rest>\.\d+)?"
-    r" ?(?P<half>[AaPp])?(?:\.?[Mm]\.?)?"
-)
-_DOTTED = r"[0-2]?\d\.[0-5]\d\.[0-5]\d"
-_DURATION = r"-?\d+ days?,?(?: \+?\d\d?:\d\d:\d\d(?:\.\d+)?)?"
 _ISO = r"\d{4}-\d\d?(?:-\d.*)?"
-_HOURS = 24
+_DAY_AND_CLOCK = r"^(?P<day>.*?)(?:,? +(?P<clock>\d\d?:.*?)(?: GMT| UTC)?)?$"
+_ZONE = r":\d\d(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$"
 
 
 def days_of(moments: Any) -> Array:
@@ -40,33 +39,6 @@ def days_of(moments: Any) -> Array:
     start = pd.Timestamp(0, tz=moments.tz and "UTC").as_unit("s")
     days: Array = ((moments - start) / pd.Timedelta(days=1).as_unit("s")).to_numpy(float, copy=True)
     return days
-
-
-def read_durations(cells: Cells) -> Array | None:
-    """Return each word in days, if all are durations as Python and pandas write them."""
-    if not matches(cells.words, _DURATION).all():
-        return None
-    days: Array = (pd.to_timedelta(cells.words.to_pylist()) / pd.Timedelta(days=1)).to_numpy()
-    return days
-
-
-def read_times(words: pa.Array) -> Array:
-    """Return each word as hours, or NaN if it is no time."""
-    words = pc.replace_substring_regex(words, r"^(\d\d?)( ?[AaPp][Mm])$", r"\1:00\2")
-    if matches(words, _DOTTED).all() and matches(words, r".*00\..*").any():  # which no date has
-        words = pc.replace_substring(words, ".", ":")
-    valid = matches(words, _CLOCK)
-    *parts, half = extract(words.filter(valid), _CLOCK)
-    short = matches(parts[2], "")
-    first, second, third, rest = (floats(pc.utf8_lpad(part, 1, "0")) for part in parts)
-    first = np.where(matches(half, ""), first, first % 12 + 12 * matches(half, "[Pp]"))
-    # Beside 1:02:10, or with tenths, 59:30 is minutes and seconds.
-    beside_hours = not short.all() and (first[short] > _HOURS).any()
-    minutes = short & (beside_hours or rest[short].any())
-    seconds = np.where(minutes, 60 * first + second, 3600 * first + 60 * second + third) + rest
-    hours = np.full(len(words), np.nan)
-    hours[valid] = seconds / 3600
-    return hours
 
 
 def read_dates(
@@ -99,7 +71,9 @@ def read_dates(
     form = _choose_format(cells, best, earlier)
     last_year = earlier.last_year if earlier else datetime.date.today().year + YEARS_AHEAD
     days = _days(words, form, last_year) if "%y" in form else best[form]
-    return days, Style(date_format=form, last_year=last_year)
+    return days, Style(
+        date_format=form, last_year=last_year, zoned=bool(contains(sample, _ZONE).any())
+    )
 
 
 def _formats(day_first: bool | None) -> list[str]:
@@ -115,6 +89,12 @@ def _choose_format(cells: Cells, readings: dict[str, Array], earlier: Style | No
         for form in readings:
             if form and earlier.date_format[:2] == form[:2]:  # the same part comes first
                 return form
+    spans = {form: np.fmax.reduce(days) - np.fmin.reduce(days) for form, days in readings.items()}
+    if len(cells.words) >= MANY_DATES and readings.keys() & _YEAR_FIRST:
+        # With the day taken for the year, dates would scatter over decades.
+        readings = {
+            f: days for f, days in readings.items() if not spans[f] > NARROWER * min(spans.values())
+        }
     (form, days), *others = readings.items()
     if len(days) == 1 and earlier is None:  # a constant is of no use either way
         return form
@@ -134,7 +114,8 @@ def _choose_format(cells: Cells, readings: dict[str, Array], earlier: Style | No
 def _is_monthly(days: Array) -> bool:
     """Whether dates are firsts of months over several years, rather than the starts of Januarys."""
     moments = pd.to_datetime(days[np.isfinite(days)], unit="D")
-    return bool((moments.day == 1).all() and moments.year.nunique() > 2 < moments.month.nunique())
+    varied = min(moments.year.nunique(), moments.month.nunique()) >= LEAST_MONTHLY
+    return bool(varied and (moments.day == 1).all())
 
 
 def _days(words: pa.Array, form: str, last_year: int = 9999) -> Array:
@@ -144,9 +125,8 @@ def _days(words: pa.Array, form: str, last_year: int = 9999) -> Array:
         texts = pd.Index(pc.replace_substring(words.filter(iso), " UTC", "Z").to_pandas())
         days[iso] = days_of(pd.to_datetime(texts, errors="coerce", format="ISO8601", utc=True))
     if form and not iso.all():
-        day, clock = extract(words.filter(~iso), r"^(?P<day>.*?)(?:,? +(?P<clock>\d\d?:.*))?$")
+        day, clock = extract(words.filter(~iso), _DAY_AND_CLOCK)
         moments = pd.to_datetime(pd.Index(day.to_pandas()), errors="coerce", format=form)
         moments = moments.where(~(moments.year > last_year), moments - pd.DateOffset(years=100))
-        hours = np.where(matches(clock, ""), 0, read_times(clock))
-        days[~iso] = days_of(moments) + hours / _HOURS
+        days[~iso] = days_of(moments) + share_of_day(clock)
     return days

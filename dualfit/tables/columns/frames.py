@@ -21,7 +21,15 @@ class RawTable(NamedTuple):
     columns: list[pa.Array]
     names: list[str] | None
 
-    def unique_names(self) -> list[str]:
+    def without_numbers_for_names(self) -> "RawTable":
+        """Return the columns in the order of their names, if those are 0, 1, 2 and so on."""
+        places = {name: place for place, name in enumerate(self.names or ())}
+        numbers = [str(number) for number in range(len(self.columns))]
+        if places.keys() != set(numbers):
+            return self
+        return RawTable([self.columns[places[number]] for number in numbers], None)
+
+    def checked_names(self) -> list[str]:
         """Return the names, which must differ; or x0, x1 and so on, if there are none."""
         if self.names is None:
             return [f"x{place}" for place in range(len(self.columns))]
@@ -47,6 +55,8 @@ def _from_frame(table: Any) -> RawTable:
     labels = None
     if isinstance(table, pd.DataFrame):  # whose labels may be anything, and may repeat
         labels, table = list(table.columns), table.set_axis(range(table.shape[1]), axis=1)
+    if isinstance(table, pa.RecordBatch):
+        table = pa.Table.from_batches([table])
     if isinstance(table, pa.Table) and table.num_columns:
         _check_unique(table.column_names)
     try:
@@ -63,7 +73,7 @@ def _from_series(series: Any) -> pa.Array:
     native = series.to_native()
     if isinstance(native, pd.Series):
         return _from_pandas(native)
-    if series.dtype == narwhals.Object:
+    if series.dtype in (narwhals.Object, narwhals.Int128, narwhals.UInt128):
         return _from_objects(series.to_list())
     return series.to_arrow()
 

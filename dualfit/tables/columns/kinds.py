@@ -7,20 +7,23 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dualfit.errors import DataError
 from dualfit.graph.checks import Array
-from dualfit.tables.columns import dates, numbers
-from dualfit.tables.columns.cells import Cells, Notation, contains, floats, matches
+from dualfit.tables.columns import dates, numbers, times
+from dualfit.tables.columns.cells import MOST, Cells, Notation, contains, floats, matches
 from dualfit.tables.columns.labels import exact_labels, tidy_labels
 from dualfit.tables.columns.names import counted, shown
 from dualfit.tables.columns.numbers import Numbers
+from dualfit.tables.columns.rounding import TIE, is_only_rounding
 from dualfit.tables.columns.values import Style, Values
 
 LARGEST, SMALLEST = 1e150, 1e-140  # sizes whose squares float64 holds
 MOSTLY_NUMBERS = 0.9  # the share of cells at which words among numbers are surely slips
 FEW_NUMBERS = 10  # so few, beside words that recur, are levels: 1, 2, 3 and "more"
-ROUNDING = {"double": 32 * np.finfo(np.float64).eps, "float": 2 * float(np.finfo(np.float32).eps)}
+RECURS = 3  # times, for a word
+FEW_SLIPS = 2  # distinct words that are slips even if they fill much of a column
 
 _TRUE, _FALSE = r"(?i)true|1(?:\.0)?", r"(?i)false|0(?:\.0)?"
 
@@ -42,7 +45,9 @@ class Reader:
                 labels = tidy_labels(labels, self._notation)
             labels.notes[:0] = values.notes if values else []
             return labels
-        return _without_rounding(values, ROUNDING.get(str(column.type), ROUNDING["double"]))
+        if values.style.decimal == ".":
+            values.notes += _merged_spellings(name, column)
+        return _without_rounding(values, str(column.type))
 
     def read_as(self, place: int, name: str, kind: str, earlier: Style) -> Values:
         """Read a column to predict from, as the kind that it was in the fit."""
@@ -93,13 +98,15 @@ class Reader:
         true = matches(cells.words, _TRUE)
         if kind in (None, "number") and (true | matches(cells.words, _FALSE)).all():
             return Values(name, "number", cells.by_row(true))
-        if kind is None and cells.share(contains(cells.words, r"\d")) < 0.5:
+        if kind is None and _is_words(cells, text, notation):
             return _category(name)
-        if kind in (None, "number") and (days := dates.read_durations(cells)) is not None:
+        if kind in (None, "number") and (days := times.read_durations(cells.words)) is not None:
             return Values(name, "number", cells.by_row(days))
-        hours = dates.read_times(cells.words)
+        hours, minutes_first = times.read_times(
+            cells.words, earlier.minutes_first if earlier else None
+        )
         if kind == "time" or (kind is None and np.isfinite(hours).mean() >= dates.MOSTLY_DATES):
-            return self._with_strays(cells, "time", hours, Style())
+            return self._with_strays(cells, "time", hours, Style(minutes_first=minutes_first))
         found = Numbers(cells)
         may_be_dates = kind == "date" or (kind is None and not found.readable.all())
         if may_be_dates and (moments := dates.read_dates(cells, notation, earlier)):
@@ -119,16 +126,14 @@ class Reader:
 
     def _with_strays(self, cells: Cells, kind: str, by_word: Array, style: Style) -> Values:
         """Return a column in which some words may not have been read."""
-        values, strays = (
-            Values(cells.name, kind, cells.by_row(by_word), style=style),
-            np.isnan(by_word),
-        )
+        values = Values(cells.name, kind, cells.by_row(by_word), style=style)
+        strays = np.isnan(by_word)
         if strays.any():
             found = f"Column {cells.name!r} holds {kind}s, but also {cells.first(strays)}"
             if self._notation.strict:
                 raise DataError(
                     f"{found}. Correct that cell, or pass --missing WORD; dualfit fit also takes "
-                    "--text COLUMN."
+                    "--text COLUMN. In Python, make it a missing value."
                 )
             words = tuple(cells.words.filter(strays).to_pylist())
             values.style = dataclasses.replace(style, strays=words)
@@ -159,7 +164,10 @@ def _from_typed(name: str, column: pa.Array, kind: str | None) -> Values:
     types, own = pa.types, column.type
     if types.is_timestamp(own) or types.is_date(own):
         moments = column if types.is_timestamp(own) else column.cast(pa.timestamp("ms"))
-        return Values(name, "date", dates.days_of(pd.DatetimeIndex(moments.to_pandas())))
+        style = Style(zoned=moments.type.tz is not None)
+        return Values(
+            name, "date", dates.days_of(pd.DatetimeIndex(moments.to_pandas())), style=style
+        )
     if types.is_time(own):
         return Values(name, "time", floats(column.cast(pa.time64("ns")).cast(pa.int64())) / 3.6e12)
     if types.is_duration(own):
@@ -168,15 +176,33 @@ def _from_typed(name: str, column: pa.Array, kind: str | None) -> Values:
     if not types.is_null(own) and not any(test(own) for test in numeric):
         return _category(name)
     data = floats(column)
-    if (
-        kind is None
-        and types.is_integer(own)
-        and (np.abs(data) >= numbers.EXACT_INTEGERS / 8).any()
-    ):
-        text = column.cast(pa.large_string())
-        if Numbers(Cells(name, text)).are_codes():
-            return _category(name)
+    may_tie = kind is None and types.is_integer(own) and (np.abs(data) * TIE >= 1).any()
+    if may_tie and Numbers(Cells(name, column.cast(pa.large_string()))).are_codes():
+        return _category(name)
     return Values(name, "number", data)
+
+
+def _is_words(cells: Cells, text: pa.Array, notation: Notation) -> bool:
+    """Whether a column is plainly text, or has a label that passes for missing: None, 1, 2."""
+    if cells.share(contains(cells.words, r"\d")) < MOST:
+        return True
+    declared = pc.is_in(text, pa.array(notation.labels, text.type)).true_count > 0
+    few = len(cells.words) <= min(FEW_NUMBERS, cells.counts.sum() / 2)
+    return declared or (few and pc.equal(text, "None").true_count >= RECURS)
+
+
+def _merged_spellings(name: str, text: pa.Array) -> list[str]:
+    """Say so if a few words that could be labels, such as 1.1 and 1.10, are one number."""
+    words = text[: numbers.SAMPLE].drop_null().unique()
+    if len(words) > 2 * FEW_NUMBERS:
+        return []
+    decimals = set(words.filter(matches(words, r"\d+\.\d*[1-9]0*")).to_pylist())
+    longer = sorted(word for word in decimals if word[-1] == "0" and word[:-1] in decimals)
+    return [
+        f"In {shown(name)}, {word[:-1]!r} and {word!r} are read as one number. If they are labels, "
+        "pass --text; in Python, give the column a categorical type."
+        for word in longer[:1]
+    ]
 
 
 def _as_category(found: Numbers) -> Values | None:
@@ -186,20 +212,20 @@ def _as_category(found: Numbers) -> Values | None:
     if readable.all():
         note = f"{name} holds codes in digits, so it is read as text."
         return _category(cells.name, note) if found.are_codes() else None
-    if share < 0.5:
+    if share < MOST:
         return _category(cells.name)
     words, rows = cells.counts[~readable], cells.counts[readable].sum()
-    levels = readable.sum() <= min(FEW_NUMBERS, rows / 2) and words.max() > 2
-    if not levels and (share >= MOSTLY_NUMBERS or len(words) <= 2):
+    levels = readable.sum() <= min(FEW_NUMBERS, rows / 2) and words.max() >= RECURS
+    if not levels and (share >= MOSTLY_NUMBERS or len(words) <= FEW_SLIPS):
         return None
     note = f"{name} mixes {counted(rows, 'number')} with words, so it is read as text."
     return _category(cells.name, note)
 
 
-def _without_rounding(values: Values, rounding: float) -> Values:
+def _without_rounding(values: Values, arrow_type: str) -> Values:
     """Make a column constant if it varies only by rounding."""
     low, high = np.fmin.reduce(values.data), np.fmax.reduce(values.data)
-    if 0 < high - low <= rounding * max(-low, high) and (low % 1 or high % 1):
+    if is_only_rounding(low, high, arrow_type):
         values.data = np.where(values.missing, np.nan, low)
     elif 0 < high - low < SMALLEST:
         raise DataError(f"Column {values.name!r} varies by only {high - low:.3g}; scale it up.")

@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from dualfit.graph.checks import Array
-from dualfit.tables.columns.cells import MISSING_WORDS, Notation
+from dualfit.tables.columns.cells import MISSING_SIGNS, MISSING_WORDS, Notation
 from dualfit.tables.columns.names import counted, listed, shown
 from dualfit.tables.columns.values import MISSING, UNSEEN, Values
 
+WORD_LETTERS = 3  # different ones; a label with fewer is a code
 SLIP_SHARE = 1 / 3  # a spelling this much rarer than a word's usual one is a slip
 
 # Words whose case never carries a meaning.
@@ -93,7 +94,8 @@ def match_labels(
                 places[number] = MISSING
             elif key in loose:
                 places[number] = loose[key]
-                if key.isalpha() and not _is_word(key):
+                decimals = "." in key and _NUMBER.fullmatch(key) and label != key
+                if decimals or (key.isalpha() and not _is_word(key)):
                     doubtful.append((label, known[loose[key]]))
     return places, doubtful
 
@@ -133,7 +135,7 @@ def _key(label: str) -> str:
 
 def _is_word(key: str) -> bool:
     """Whether something is a word rather than a code, such as aa or mW, whose case matters."""
-    return key in _CASELESS or len({letter for letter in key if letter.isalpha()}) >= 3
+    return key in _CASELESS or len({letter for letter in key if letter.isalpha()}) >= WORD_LETTERS
 
 
 def _missing_words(labels: Collection[str], notation: Notation) -> set[str]:
@@ -153,7 +155,7 @@ def _missing_words(labels: Collection[str], notation: Notation) -> set[str]:
             is_label = has_fellows(
                 "|".join(("[A-Z]{2}", *_REGIONS)) if word == "NA" else "[a-z]{2}"
             )
-        elif word in ("-", "--", ".", "..", "?", "\u2013", "\u2014"):
+        elif word in MISSING_SIGNS:
             is_label = has_fellows(r"[^\w\s]+")
         else:
             is_label = word in ("Na", "Nan", "Nat", "NAT", "nat")  # an element, names, codes

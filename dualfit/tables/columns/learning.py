@@ -15,12 +15,13 @@ MAX_INPUTS = 2**15
 QUANTILE_ROWS = 20_000  # more would hardly move a quantile
 # How far networks, and a line, are trusted beyond a column's range, in multiples of that range.
 NETWORK_MARGIN, LINE_MARGIN = 0.5, 2
+TAIL_MARGIN = 0.5  # likewise, of a long tail once it is compressed
 SKEWED = 2.5  # the upper half of a column's bulk is this many times as wide as the lower
 LONG_TAIL = 2  # its furthest value is this many times the bulk's width from the middle
 FEW_LEVELS = 5  # too few for a network to learn noise from
 ALL_LEVELS = 10  # with no more, networks get an input for each label
 COMMON_SHARE = 0.01  # otherwise, for each with this share of the rows, and effects for the rest
-LINE_LEVELS = range(32, 257)  # a line gets an input for each, up to so many
+MIN_LINE_LEVELS, MAX_LINE_LEVELS = 32, 256  # a line gets an input for each, up to so many
 LINE_CELLS = 2**25  # as far as they fit in this many values
 
 _MAX_SINH = 300  # which float64 holds
@@ -50,7 +51,7 @@ def learn(
         if values.kind == "category":
             if _learn_labels(column, values, weights, y[:, 0], purpose):
                 outputs = (classes or y.shape[1]) if column.others else 0
-                column.effects = np.zeros((len(values.labels) + 2, outputs))
+                column.effects = np.zeros((column.size, outputs))
         else:
             _learn_numbers(column, values, purpose)
         plan.columns.append(column)
@@ -123,7 +124,7 @@ def _far_limits(
         centre, scale = squash
         squashed = np.arcsinh((ends - centre) / scale)
         tails = centre + scale * np.sinh(
-            np.clip(squashed * (1 + NETWORK_MARGIN), -_MAX_SINH, _MAX_SINH)
+            np.clip(squashed * (1 + TAIL_MARGIN), -_MAX_SINH, _MAX_SINH)
         )
         far = np.array([min(far[0], tails[0]), max(far[1], tails[1])])
     limits: list[float] = far.clip(-LARGEST, LARGEST).tolist()
@@ -149,7 +150,7 @@ def _learn_labels(
         many = levels > FEW_LEVELS
         chosen = (counts >= COMMON_SHARE * len(codes)) | (levels <= ALL_LEVELS)
     else:
-        room = np.clip(LINE_CELLS // len(codes), LINE_LEVELS[0], LINE_LEVELS[-1])
+        room = np.clip(LINE_CELLS // len(codes), MIN_LINE_LEVELS, MAX_LINE_LEVELS)
         many = levels > room and purpose is not Purpose.GROWING_LINE
         chosen = np.full(levels, not many)
         column.flag_missing &= not many

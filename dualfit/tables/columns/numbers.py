@@ -9,19 +9,22 @@ import pyarrow.compute as pc
 
 from dualfit.errors import DataError
 from dualfit.graph.checks import Array
-from dualfit.tables.columns.cells import Cells, Notation, contains, extract, floats, matches
+from dualfit.tables.columns.cells import MOST, Cells, Notation, contains, extract, floats, matches
+from dualfit.tables.columns.rounding import rises
 from dualfit.tables.columns.values import Style
 
 EXACT_INTEGERS = 2**53  # past this, float64 takes neighbours for one number
 GROUP_MARKS = " '\u2019\u00a0\u202f"  # between groups of digits, beside a point or a comma
+CODE_DIGITS = 4  # from so many, digits with leading zeros are a code
 SAMPLE = 1000  # cells that are enough to show how a column is written
 
 _MONEY = r"(?:US|R|A|C)?\$|[€£¥₹]|USD|EUR|GBP|CHF"
 _POINT_MONEY = ("$", "US$", "£", "¥", "₹", "USD", "GBP")  # written with decimal points
 _UNIT = r"\d[\s\x{a0}]*(?P<unit>[\p{L}°][\p{L}°/²³]{0,7})$"
-_MULTIPLIERS = ("k", "K", "M", "B", "bn", "mn")
+MULTIPLIERS = ("k", "K", "M", "B", "bn", "mn")
 _SURE_POINT = r"\.(\d{0,2}|\d{4,})$|^[+-]?(0?|\d{4,})\.|[eE]"  # which cannot mark thousands
 _PADDED = r"0\d+"
+_CLOCK_IN_DIGITS = r"[0-2]\d[0-5]\d"
 
 
 def plain_numbers(text: pa.Array, notation: Notation) -> tuple[Array, Style] | None:
@@ -34,10 +37,11 @@ def plain_numbers(text: pa.Array, notation: Notation) -> tuple[Array, Style] | N
         values = floats(text)
     except pa.ArrowInvalid:
         return None
-    if (np.abs(values) >= EXACT_INTEGERS).any() or matches(sample, _PADDED).any():
+    if (np.abs(values) >= EXACT_INTEGERS).any():
         return None
     if not pc.match_substring(text, ".").true_count:
-        return values, Style()
+        padded = pc.and_(pc.starts_with(text, "0"), pc.not_equal(text, "0"))
+        return None if padded.true_count else (values, Style())
     if notation.decimal == "," or not contains(sample, _SURE_POINT).any():
         return None
     return values, Style(".")
@@ -54,7 +58,7 @@ class Numbers:
         (suffixes,) = extract(words, _UNIT)
         self._has_unit = contains(suffixes, ".")
         found = suffixes.filter(self._has_unit).unique().to_pylist()
-        self.unit = found[0] if len(found) == 1 and cells.share(self._has_unit) > 0.5 else ""
+        self.unit = found[0] if len(found) == 1 and cells.share(self._has_unit) > MOST else ""
         (self._signs,) = extract(words, f"(?P<sign>{_MONEY}|%)")
         ending = f"(?:%|{self.unit})$" if self.unit else "%$"
         trimmings = f"[ \u00a0]*(?:(?:{_MONEY})[ \u00a0]*|{ending})"
@@ -74,10 +78,11 @@ class Numbers:
         if not matches(words, r"-?\d+").all() or len(words) > counts.sum() / 2:
             return False
         lengths = pc.utf8_length(words).unique().to_pylist()
-        if matches(words, _PADDED).any() and min(lengths) >= 5:
+        padded = matches(words, _PADDED).any() and not matches(words, _CLOCK_IN_DIGITS).all()
+        if padded and min(lengths) >= CODE_DIGITS:
             return True
-        # Two words for one number: 7 and 007 in a column of codes, or digits past float64's.
-        return max(lengths) > 2 and have_ties(np.sort(floats(words)))
+        # Two words for one number: 7 and 007, though not 7 and 07; or digits past float64's.
+        return max(lengths) > len("07") and not rises(np.sort(floats(words))).all()
 
     def read(
         self, notation: Notation, earlier: Style, marks_elsewhere: Callable[[], set[str]]
@@ -106,7 +111,7 @@ class Numbers:
         """Return the unit or the sign. Refuse two currencies, or a column partly in percent."""
         nonzero = self.readable & contains(self._bare, "[1-9]")
         signs = set(self._signs.filter(nonzero).unique().to_pylist())
-        if self.unit in _MULTIPLIERS and not self._has_unit[nonzero].all():
+        if self.unit in MULTIPLIERS and not self._has_unit[nonzero].all():
             signs = {self.unit, ""}
         elif "%" not in signs:
             signs -= {""}
@@ -124,19 +129,16 @@ class Numbers:
         if not marked.any() or (plain and notation.from_workbook):
             return "."
         others = elsewhere()
-        if len(others) == 1 and not (plain and separator == ","):
+        if earlier.decimal:
+            if (
+                not others
+                or earlier.decimal in others
+                or (plain and separator == "," and earlier.decimal == ".")
+            ):
+                return earlier.decimal
+        elif len(others) == 1 and not (plain and separator == ","):
             return next(iter(others))
-        if earlier.decimal and "." not in others:
-            return earlier.decimal
-        round_thousands = not marked[self.readable].all() and contains(self._bare, r"\.000$").any()
-        if separator != ";" and (unit in _POINT_MONEY or (plain and not round_thousands)):
-            return "."
-        if (
-            separator != ";"
-            and unit
-            and not contains(self._bare, ",").any()
-            and not round_thousands
-        ):
+        elif separator != ";" and self._has_customary_points(unit, bool(plain)):
             return "."
         raise DataError(
             f"Column {self.cells.name!r} holds {self.cells.first(marked)}, which could be "
@@ -144,16 +146,13 @@ class Numbers:
             "decimal one; in Python, convert the column to numbers."
         )
 
-
-def have_ties(ordered: Array) -> bool:
-    """Whether any neighbours among some sorted numbers differ by no more than rounding."""
-    return not steps(ordered).all()
-
-
-def steps(ordered: Array) -> Array:
-    """Return whether each of some sorted numbers lies above the last by more than rounding."""
-    rises: Array = np.diff(ordered) > 4 * np.finfo(float).eps * np.abs(ordered[1:])
-    return rises
+    def _has_customary_points(self, unit: str, plain: bool) -> bool:
+        """Whether these are written as in English: $1,234, or 1.234 but not 900 beside 1.000."""
+        if unit in _POINT_MONEY:
+            return True
+        some_bare = not self._marked[self.readable].all()
+        round_thousands = some_bare and contains(self._bare, r"\.000$").any()
+        return bool(plain or unit) and not (round_thousands or contains(self._bare, ",").any())
 
 
 def _group(mark: str) -> str:

@@ -12,12 +12,12 @@ from dualfit.errors import DataError, nearest
 from dualfit.graph import checks
 from dualfit.graph.checks import Array
 from dualfit.tables.columns.cells import Notation
-from dualfit.tables.columns.changes import Seen, changes, warn_of
+from dualfit.tables.columns.changes import Seen, changes, style_changes, warn_of
 from dualfit.tables.columns.frames import raw_table
 from dualfit.tables.columns.kinds import Reader
 from dualfit.tables.columns.labels import match_labels
 from dualfit.tables.columns.names import name_key
-from dualfit.tables.columns.values import KINDS, MISSING, NO_STYLE, Style, Values
+from dualfit.tables.columns.values import KINDS, MISSING, NO_STYLE, UNSEEN, Style, Values
 
 CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0, "clock": 24.0}
 _UNITS = {"number": "", "date": " (days since 1970)", "time": " (hours)"}
@@ -46,6 +46,16 @@ class Column:
     def labels(self) -> list[str]:
         """Every label that the model knows."""
         return [*self.categories, *self.others]
+
+    @property
+    def size(self) -> int:
+        """The number of its codes, with those for an unseen and a missing label."""
+        return len(self.categories) + len(self.others) + len((UNSEEN, MISSING))
+
+    @property
+    def flag_name(self) -> str:
+        """The name of the input that says that a value is missing."""
+        return f"{self.name} is missing"
 
     def codes(self, values: Values, missing: Sequence[str] = ()) -> Array:
         """Return a column's numbers, or the places of its labels among those known here."""
@@ -104,6 +114,7 @@ class ColumnPlan:
         found = []
         for column, values, own in zip(self.columns, table, codes, strict=True):
             if column.seen:
+                found += style_changes(values, column.style)
                 found += changes(values, own, column.seen, column.labels, bool(column.limits))
         warn_of(found)
         return codes
@@ -180,7 +191,7 @@ def _checked(column: Any, width: int) -> Column:
         column.seen = Seen(**{k: checks.real(k, value) for k, value in column.seen.items()})
     if column.effects is not None:
         column.effects = checks.finite_array("The effects", column.effects).astype(float)
-        if column.effects.ndim != 2 or len(column.effects) != len(column.labels) + 2:
+        if column.effects.ndim != 2 or len(column.effects) != column.size:
             raise ValueError("a column's effects do not fit its labels")
     if isinstance(column.style, dict):
         column.style = Style(**column.style)
@@ -219,4 +230,4 @@ def features(column: Column, codes: Array) -> Iterator[Feature]:
                 formula = f"{wave.__name__}(2 pi {shown} / {CYCLES[cycle]:g})"
                 yield Feature(formula, wave(filled * (2 * math.pi / CYCLES[cycle])))
     if column.flag_missing:
-        yield Feature(f"{name} is missing", missing, indicator=True)
+        yield Feature(column.flag_name, missing, indicator=True)

@@ -10,6 +10,8 @@ from dualfit.tables.columns.names import listed
 from dualfit.tables.columns.values import Table, Values
 
 FEW_LABELS = 10  # a column with no more is kept, even if most of them occur once
+LEAST_ROWS = 3  # to call a column unique
+NEARLY_ALL = 0.9  # a few row numbers may repeat, or be skipped
 LONG_RUN = 50  # rows in which classes would not follow a counter by chance
 
 EMPTY, CONSTANT = "it is empty", "it never changes"
@@ -24,8 +26,10 @@ _ID = re.compile(
     r"(.* )?(id|uid|key)|index|idx|row ?(names?|numbers?|id)?|unnamed: 0(\.\d+)?|level 0|"
 )
 _SERIAL = re.compile(
-    r"(.* )?(no|nr|num|number)\.?|.*id|#|obs|observation|record|sample|case|serial|seq"
+    r"(.* )?(no|nr|num|number)\.?|.*id|#|s/n|seq"
+    r"|(obs|observation|record|sample|case|serial)( code)?"
 )
+_PEOPLE = re.compile(r"(subject|patient|person|participant|user|customer)( code| name)?|name")
 _MEASURE = re.compile(r"[ntx]|.*(time|hour|day|week|month|year|step|age|dose|count|size).*")
 
 
@@ -37,9 +41,9 @@ def _words(name: str) -> str:
     return " ".join(spaced.split()).lower()
 
 
-def is_named_as_id(name: str) -> bool:
-    """Whether a column's name says that it identifies something."""
-    return bool(_ID.fullmatch(_words(name)) or _SERIAL.fullmatch(_words(name)))
+def is_named_as_group(name: str) -> bool:
+    """Whether a column's name says that it identifies something, such as a person."""
+    return any(pattern.fullmatch(_words(name)) for pattern in (_ID, _SERIAL, _PEOPLE))
 
 
 def select(table: Table, rows: Array, classes: Array | None, spare: tuple[str, ...] = ()) -> Table:
@@ -84,7 +88,9 @@ def why_useless(values: Values) -> str | None:
         return None
     counts = np.bincount(present)
     distinct, once = np.count_nonzero(counts), np.count_nonzero(counts == 1)
-    if once > len(present) / 2 and (distinct > FEW_LABELS or once == len(values.data) > 2):
+    if once > len(present) / 2 and (
+        distinct > FEW_LABELS or once == len(values.data) >= LEAST_ROWS
+    ):
         return UNIQUE_TEXT
     return None
 
@@ -96,23 +102,28 @@ def is_informative(values: Values) -> bool:
 
 
 def why_row_numbers(values: Values, classes: Array | None) -> str | None:
-    """Return why a column is taken for row numbers, which give a sorted table's targets away."""
-    name, data = _words(values.name), values.data
+    """Return why a column is taken for row numbers, which give a sorted table's targets away.
+
+    Given each row's class, a counter needs no telling name.
+    """
+    name, present = _words(values.name), ~values.missing
     named, serial = _ID.fullmatch(name), _SERIAL.fullmatch(name)
-    suspect = classes is not None and len(data) >= LONG_RUN and not _MEASURE.fullmatch(name)
-    if values.kind != "number" or not (named or serial or suspect) or len(data) < 3:
+    suspect = classes is not None and len(present) >= LONG_RUN and not _MEASURE.fullmatch(name)
+    if values.kind != "number" or not (named or serial or suspect):
         return None
-    if (data % 1 != 0).any():
+    data = values.data[present]
+    if len(data) < LEAST_ROWS or (data % 1).any():
         return None
     if name in ("", "unnamed: 0") and data.min() == 0:  # which repeats, in tables that were joined
         return STORED_INDEX
-    if len(np.unique(data)) < len(data):
+    distinct = len(np.unique(data))
+    if distinct < NEARLY_ALL * len(data):
         return None
-    counts = data.min() in (0, 1) and np.ptp(data) == len(data) - 1
+    counts = distinct >= NEARLY_ALL * (np.ptp(data) + 1)
     if named or (serial and counts):
         return COUNTER
-    if suspect and counts and classes is not None:
-        changes = np.count_nonzero(np.diff(classes[np.argsort(data)]))
+    if suspect and counts and data.min() <= 1 and classes is not None:
+        changes = np.count_nonzero(np.diff(classes[present][np.argsort(data)]))
         if 0 < changes < len(np.unique(classes)):
             return SORTED_COUNTER
     return None

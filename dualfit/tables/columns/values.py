@@ -24,6 +24,8 @@ class Style:
     unit: str = ""
     date_format: str = ""
     last_year: int = 2068  # that two digits can stand for
+    minutes_first: bool = False  # whether 20:00 is twenty minutes
+    zoned: bool = False  # whether its dates have a time zone
     strays: tuple[str, ...] = ()  # words among its numbers, which counted as missing
 
 

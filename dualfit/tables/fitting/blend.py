@@ -1,6 +1,6 @@
 """The default models: networks blended with a linear part, as held-out rows favour."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.optimize import minimize
@@ -12,8 +12,8 @@ from dualfit.models import Sequential
 from dualfit.tables.fitting import ensemble, rows
 from dualfit.tables.fitting.effects import learn_effects
 from dualfit.tables.fitting.job import Job, moments
-from dualfit.tables.fitting.linear import cross_entropy, logistic, ridge
 from dualfit.tables.fitting.lines import classifier_end
+from dualfit.tables.fitting.penalized import cross_entropy, logistic, ridge
 
 LOGISTIC_ROWS = 10_000  # more would hardly move a line
 LOGISTIC_ITERATIONS, LOGISTIC_TOLERANCE = 100, 3e-4  # enough for a part of a blend
@@ -33,7 +33,7 @@ def regression(job: Job, y: Array) -> Sequential:
     same = all(item.linear and item.hidden for item in job.inputs)
     plain_slopes, plain = (base_slopes, base) if same else _ridge(job, "linear", scaled)
     size = moments(scaled - base, job.weights)[1] + EXACT_LINE
-    folds = rows.member_rows(job.rows, y[:, 0], ensemble.MEMBERS, job.random(0))
+    folds = rows.member_rows(job.rows, y[:, 0], ensemble.MEMBERS, job.random("folds"))
     members, curves = ensemble.train(
         job, (scaled - base) / size, folds, outputs, losses.MeanSquaredError()
     )
@@ -71,7 +71,7 @@ def classification(job: Job, y: Array, classes: int | None) -> Sequential:
     if job.many:
         hits = y == np.arange(classes) if classes else y
         learn_effects(job, hits - np.average(hits, 0, job.weights))
-    folds = rows.member_rows(job.rows, y[:, 0], ensemble.MEMBERS, job.random(0))
+    folds = rows.member_rows(job.rows, y[:, 0], ensemble.MEMBERS, job.random("folds"))
     members, curves = ensemble.train(job, y, folds, outputs, kind(from_logits=True))
     z, used = job.standardized("linear", "float64")
     counts = job.weights * (job.rows.evidence / len(y))
@@ -94,7 +94,7 @@ def classification(job: Job, y: Array, classes: int | None) -> Sequential:
     return job.model(weights, *classifier_end(outputs, classes))
 
 
-def _ridge(job: Job, role: str, y: Array) -> tuple[Array, Array]:
+def _ridge(job: Job, role: Literal["linear", "hidden"], y: Array) -> tuple[Array, Array]:
     z, used = job.standardized(role, "float64")
     slopes, unseen = ridge(z, y, job.weights)
     return job.widen(slopes, used), unseen

@@ -19,6 +19,7 @@ from dualfit.tables.fitting.blend import units_layer
 from dualfit.tables.fitting.job import Settings, chain
 
 BATCH = 64
+FEW_MISSING = 0.05  # the share of a column that may simply be filled in
 CURE = "Call fit on all the rows, or begin with a chunk that shows it."
 
 
@@ -36,6 +37,11 @@ def check_learnable(plan: ColumnPlan, table: Sequence[Values]) -> None:
             raise DataError(
                 f"Column {column.name!r} holds {listed(labels)}, which partial_fit cannot add to "
                 f"the labels that it began with. {CURE}"
+            )
+        if column.seen and not column.flag_missing and values.missing.mean() > FEW_MISSING:
+            raise DataError(
+                f"Column {column.name!r} has missing values, and the first rows had none, so "
+                f"partial_fit has no input for them. {CURE}"
             )
         seen, present = column.seen, values.data[~values.missing]
         constant = column.kind != "category" and seen and seen.low == seen.high
@@ -69,7 +75,7 @@ def grown(plan: ColumnPlan, table: Sequence[Values], summary: Array) -> tuple[Co
         was_empty = before.seen is not None and before.seen.missing == 1
         column.flag_missing |= bool((values.missing != was_empty).any())
         for item in features(column, nothing):
-            is_flag = item.name == f"{column.name} is missing"
+            is_flag = item.name == column.flag_name
             blocks.append(earlier.get(item.name, ones if is_flag and was_empty else zeros))
     learning.check_size(result)
     return result, np.column_stack([*blocks, *known])
@@ -82,6 +88,7 @@ def ready_for(model: Sequential, y: Array, settings: Settings) -> Sequential:
     if ((np.diag(kernel) == 0) & (y != level)).any():
         raise DataError(f"y never changed in the first rows, so partial_fit has no scale. {CURE}")
     assert isinstance(units, Dense)
+    # Only a floor turns -1 into 0.
     floored = np.ravel(activations.apply(units.activation, -np.ones((1, len(level))))) == 0
     if not (floored & (y.min(0) < 0)).any():
         return model

@@ -9,7 +9,7 @@ import numpy as np
 from dualfit.graph.checks import Array
 from dualfit.tables.columns.values import MISSING
 from dualfit.tables.fitting.job import Job
-from dualfit.tables.fitting.linear import ridge
+from dualfit.tables.fitting.penalized import ridge
 from dualfit.tables.fitting.rows import deal
 
 FOLDS = 10
@@ -25,12 +25,12 @@ def learn_effects(job: Job, y: Array) -> None:
     z, used = job.standardized("hidden", "float64")
     z[:, np.isin(used, np.concatenate([many.indicators for many in job.many]))] = 0
     left = y - ridge(z, y, job.weights)[1]
-    folds = deal(job.rows.groups, y[:, 0], FOLDS, job.random(2))
+    folds = deal(job.rows.groups, y[:, 0], FOLDS, job.random("effects"))
     found = [(np.empty(0), np.zeros_like(y))] * len(job.many)
     for _ in range(min(SWEEPS, len(job.many))):
         for number, many in enumerate(job.many):
             left += found[number][1]
-            found[number] = label_effects(many.codes, many.size, left, job.weights, folds)
+            found[number] = label_effects(many.codes, many.column.size, left, job.weights, folds)
             left -= found[number][1]
     for many, (effects, by_row) in zip(job.many, found, strict=True):
         if not effects.any():

@@ -21,7 +21,7 @@ from dualfit.training.many import fit_many
 
 MEMBERS = 4
 BATCH_PER_ROOT = 2.1  # a batch is about this times the root of the rows
-BATCHES = range(16, 1025)
+MIN_BATCH, MAX_BATCH = 16, 1024
 USUAL_ROWS, USUAL_STEPS = 800, 1200  # a smaller table needs fewer steps, a larger hardly more
 LEAST_BATCHES = 45  # in an epoch, so that validation takes little of the time
 LEAST_EPOCHS, LEAST_PATIENCE = 6, 3
@@ -29,7 +29,8 @@ PATIENCE = 0.4  # as a share of the epochs
 REGRESSION_RATE, CLASSIFICATION_RATE = 0.02, 0.007  # at their peak
 USUAL_WIDTH = 64  # wider layers sum more inputs, so each weight should move less
 MAX_DROPOUT = 0.15
-WEIGHT_DECAY = 0.01
+WEIGHT_DECAY, BETA_2 = 0.01, 0.99
+WARMUP, START_RATE = 0.1, 0.05  # as shares of the steps, and of the peak rate
 
 
 class Hyperparameters(NamedTuple):
@@ -45,7 +46,7 @@ class Hyperparameters(NamedTuple):
     def of(cls, rows: int, inputs: int, widest: int, classifies: bool, epochs: int | None) -> Self:
         """Choose for a table. Given `epochs`, each is one pass over the rows."""
         batch = 2 ** round(math.log2(BATCH_PER_ROOT * rows**0.5))
-        batch = int(np.clip(batch, BATCHES[0], BATCHES[-1]))
+        batch = int(np.clip(batch, MIN_BATCH, MAX_BATCH))
         steps = USUAL_STEPS * (rows / USUAL_ROWS) ** (0.5 if rows < USUAL_ROWS else 0.25)
         repeats = 1 if epochs else max(1, round(LEAST_BATCHES * batch / rows))
         epochs = epochs or max(LEAST_EPOCHS, round(steps * batch / (rows * repeats)))
@@ -69,7 +70,7 @@ def train(
     chosen = Hyperparameters.of(*shape, isinstance(loss, Crossentropy), settings.epochs)
     chosen = chosen._replace(rate=settings.learning_rate or chosen.rate)
     widths = (len(used), *settings.hidden, outputs)
-    seeds = job.random(1).integers(2**31, size=MEMBERS).tolist()
+    seeds = job.random("members").integers(2**31, size=MEMBERS).tolist()
     members = [_member(widths, loss, chosen, seed=seed, **settings.placement) for seed in seeds]
     patience = max(LEAST_PATIENCE, round(PATIENCE * chosen.epochs))
     weights = job.weights.astype(np.float32)
@@ -100,8 +101,10 @@ def _member(
     last = Dense(widths[-1], kernel_initializer="zeros")
     member = Sequential([Input(widths[:1]), Dropout(chosen.dropout), *hidden, last], **settings)
     steps, peak = chosen.epochs * -(-chosen.rows // chosen.batch), chosen.rate
-    rate = CosineDecay(peak / 20, steps, warmup_target=peak, warmup_steps=steps // 10)
-    member.compile(AdamW(rate, WEIGHT_DECAY, beta_2=0.99), loss)
+    rate = CosineDecay(
+        START_RATE * peak, steps, warmup_target=peak, warmup_steps=int(WARMUP * steps)
+    )
+    member.compile(AdamW(rate, WEIGHT_DECAY, beta_2=BETA_2), loss)
     return member
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from dualfit.display.progress import Verbose
 from dualfit.graph.checks import Array
+from dualfit.graph.randomness import generator
 from dualfit.graph.tensors import Tensor
 from dualfit.layers import Dense, Input, Layer, Normalization
 from dualfit.models import Sequential
@@ -41,11 +42,6 @@ class ManyLabels(NamedTuple):
     indicators: Array  # the places, among the inputs, of its commonest labels
     effects: Array  # and of the effects that stand for the rest
 
-    @property
-    def size(self) -> int:
-        """The number of codes, with those for an unseen and a missing label."""
-        return len(self.column.labels) + 2
-
 
 class Job:
     """The distinct rows of a table as prepared columns, `x`, with their statistics."""
@@ -69,18 +65,19 @@ class Job:
                     ManyLabels(column, own[rows.places], np.arange(start, middle), effects)
                 )
 
-    def random(self, purpose: int) -> np.random.Generator:
+    def random(self, purpose: str) -> np.random.Generator:
         """Return the fit's stream for one purpose."""
-        return np.random.default_rng([self.settings.seed, purpose])
+        return generator(self.settings.seed, purpose)
 
     def replace(self, places: Array, values: Array) -> None:
         """Give some of the prepared columns other values."""
         self.x[:, places] = values
         self.mean[places], self.deviation[places] = moments(values, self.weights)
 
-    def standardized(self, role: str, dtype: str) -> tuple[Array, Array]:
+    def standardized(self, role: Literal["linear", "hidden"], dtype: str) -> tuple[Array, Array]:
         """Return the varying inputs of the "linear" or the "hidden" part, and their places."""
-        used = np.flatnonzero([getattr(item, role) for item in self.inputs] & (self.deviation > 0))
+        wanted = [item.linear if role == "linear" else item.hidden for item in self.inputs]
+        used = np.flatnonzero(wanted & (self.deviation > 0))
         used = used if len(used) else np.zeros(1, np.intp)
         z = np.empty((len(self.x), len(used)), dtype, order="F")
         for place, column in enumerate(used):

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-from scipy.sparse.linalg import cg
+from scipy.sparse.linalg import lsmr
 
+from dualfit.errors import DataError
 from dualfit.graph.checks import Array
 
 COLLINEAR = 1e-11  # directions weaker than this share of the strongest count as collinear
 ROUNDING = 1e-13  # a column that varies by less than this share of its size is constant
 INVOLVED = 1e-10  # the least share of a column that lies in the collinear directions
 ABSORBED = 1e-8  # labels explain a column if they leave less than this share of it
+# A direction this much weaker than the one before must stand so many errors clear of noise.
+GAP, SIGNIFICANT = 1e-6, 3
+PRECISION, ITERATIONS_PER_LABEL = 1e-14, 100  # in taking labels out
 REFINEMENTS = 3
 PART = 2**20  # values in extended precision at a time
 
@@ -41,8 +45,11 @@ class LeastSquares:
         scaled *= scales
         q, r = scipy.linalg.qr(scaled, overwrite_a=True, mode="economic", check_finite=False)
         u, strengths, directions = np.linalg.svd(r, full_matrices=False)
-        rank = int((strengths > COLLINEAR * strengths[0]).sum())
-        u, strengths, directions = u[:, :rank], strengths[:rank, None], directions[:rank]
+        centred_y = table[:, 1 + inputs :] - ones * means[inputs:]
+        targets, kept = q.T @ centred_y, strengths > COLLINEAR * strengths[0]
+        if earlier is None:
+            kept &= ~_is_noise(strengths, u.T @ targets * kept[:, None], centred_y, kept.sum())
+        u, strengths, directions = u[:, kept], strengths[kept, None], directions[kept]
 
         # Solving again for what is left over, in more precision, wins back the digits that
         # badly scaled inputs cost.
@@ -56,9 +63,21 @@ class LeastSquares:
             answer += np.vstack([level - means[:inputs] @ slopes, slopes])
         self.intercept, self.slopes = answer[0].astype(float), answer[1:].astype(float)
         self.collinear = np.flatnonzero(varies & (1 - np.square(directions).sum(0) > INVOLVED))
-        targets = q.T @ (table[:, 1 + inputs :] - ones * means[inputs:])
         centred = np.column_stack([np.zeros(len(r)), r * sizes, targets])
         self.summary = np.vstack([np.sqrt(total) * np.append(1, means), centred])
+
+
+def _is_noise(strengths: Array, pulls: Array, y: Array, rank: int) -> Array:
+    """Return which directions are only the rounding in columns that are otherwise collinear.
+
+    An age that was worked out from two dates gives one. Its slope would be vast, and mean nothing.
+    """
+    unexplained = np.maximum(np.square(y).sum(0) - np.square(pulls).sum(0), 0)
+    errors = np.sqrt(unexplained / max(1, len(y) - 1 - rank))
+    # The powers of a polynomial are weak too, but fade step by step.
+    past_gap = np.append(False, np.logical_or.accumulate(strengths[1:] < GAP * strengths[:-1]))
+    found: Array = past_gap & (np.abs(pulls) <= SIGNIFICANT * errors).all(1)
+    return found
 
 
 def _norms(columns: Array) -> Array:
@@ -86,13 +105,7 @@ def with_labels(
     both = np.column_stack([x, y])
     centre = np.average(both, 0, weights)
     both -= centre
-    weighted = labels.T.multiply(weights).tocsr()
-    normal = weighted @ labels
-    totals = normal.diagonal()
-    inverse = scipy.sparse.diags_array(np.divide(1, totals, where=totals > 0, out=totals * 0))
-    means = np.column_stack(
-        [cg(normal, own, rtol=1e-13, M=inverse)[0] for own in (weighted @ both).T]
-    )
+    means = _means_by_label(labels, both, weights)
     left, inputs = both - labels @ means, x.shape[1]
     absorbed = _norms(left[:, :inputs]) <= ABSORBED * _norms(both[:, :inputs])
     left[:, :inputs][:, absorbed] = 0
@@ -102,3 +115,23 @@ def with_labels(
         effects = labels @ (means[:, inputs:] - means[:, :inputs] @ slopes)
         slopes[absorbed] = LeastSquares(x[:, absorbed], effects, weights).slopes
     return slopes, means[:, inputs:] - means[:, :inputs] @ slopes, within.collinear
+
+
+def _means_by_label(labels: scipy.sparse.csr_array, table: Array, weights: Array) -> Array:
+    """Fit each of a table's columns to the labels alone."""
+    roots = np.sqrt(weights)
+    totals = labels.T @ weights
+    scales = np.divide(1, np.sqrt(totals), out=np.zeros_like(totals), where=totals > 0)
+    design = scipy.sparse.diags_array(roots) @ labels @ scipy.sparse.diags_array(scales)
+    means = []
+    for column in table.T:
+        limit = ITERATIONS_PER_LABEL * len(totals)
+        found, _, iterations, *_ = lsmr(
+            design, column * roots, atol=PRECISION, btol=PRECISION, conlim=0, maxiter=limit
+        )
+        if iterations >= limit:
+            raise DataError(
+                "The columns of many labels overlap too closely to be fitted exactly; drop one."
+            )
+        means.append(found * scales)
+    return np.column_stack(means)

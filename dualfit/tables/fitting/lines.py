@@ -9,11 +9,11 @@ from dualfit.layers import Dense
 from dualfit.models import Sequential
 from dualfit.tables.fitting.job import Job, Settings, chain
 from dualfit.tables.fitting.least_squares import LeastSquares, indicators, with_labels
-from dualfit.tables.fitting.linear import logistic
+from dualfit.tables.fitting.penalized import logistic
 
 TOLERANCE = 1e-10  # of the gradient
 WORK = 2e10  # products, after which a large logistic regression is near enough
-ITERATIONS = range(100, 5001)
+MIN_ITERATIONS, MAX_ITERATIONS = 100, 5000
 
 
 def line_model(slopes: Array, intercept: Array, settings: Settings) -> Sequential:
@@ -39,7 +39,7 @@ def logistic_regression(job: Job, y: Array, classes: int | None) -> Sequential:
     z, used = job.standardized("linear", "float64")
     design = scipy.sparse.hstack([z, _labels(job)], format="csr") if job.many else z
     outputs, weights = classes or y.shape[1], job.weights * (job.rows.evidence / len(y))
-    iterations = int(np.clip(WORK / (design.size * outputs), ITERATIONS[0], ITERATIONS[-1]))
+    iterations = int(np.clip(WORK / (design.size * outputs), MIN_ITERATIONS, MAX_ITERATIONS))
     found, intercept = logistic(design, y, weights, classes, iterations, TOLERANCE)
     slopes = job.widen(found[: len(used)], used)
     intercept += _keep(job, found[len(used) :], slopes)
@@ -54,14 +54,14 @@ def classifier_end(outputs: int, classes: int | None) -> tuple[list[Dense], loss
 
 
 def _labels(job: Job) -> scipy.sparse.csr_array:
-    return indicators([many.codes for many in job.many], [many.size for many in job.many])
+    return indicators([many.codes for many in job.many], [many.column.size for many in job.many])
 
 
 def _keep(job: Job, effects: Array, slopes: Array) -> Array:
     """Put the labels' effects in the plan, centred and with slopes of 1. Return their mean."""
     level = np.zeros(effects.shape[1])
     for many in job.many:
-        own, effects = np.split(effects, [many.size])
+        own, effects = np.split(effects, [many.column.size])
         mean, seen = np.average(own[many.codes], 0, job.weights), np.unique(many.codes)
         many.column.effects = np.zeros_like(own)
         many.column.effects[seen] = own[seen] - mean

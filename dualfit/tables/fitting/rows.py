@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dualfit.graph.checks import Array
-from dualfit.tables.columns.numbers import steps
+from dualfit.tables.columns.rounding import ranks
 
 MAX_VALIDATION = 5000  # rows in a fold; more would not choose a better epoch
 LEAST_VALIDATION = 3  # groups in a fold
@@ -29,16 +29,8 @@ class Rows:
     weights: Array  # with a mean of 1
     unit: float  # what a weight of 1 here is in the user's weights
     groups: Array  # numbers from 0; rows of one group are held out together
-    common: Array  # whether a row is never held out from training
+    common: Array  # whether every network trains on a row, even the one that is stopped by it
     evidence: float  # how many observations the rows amount to
-
-
-def ranks(values: Array) -> Array:
-    """Number a column's distinct values from 0, in order. Rounding makes no difference."""
-    distinct, places = np.unique(values, return_inverse=True)
-    rises = steps(distinct) | np.isnan(distinct[1:])
-    found: Array = np.append(0, rises.cumsum())[places]
-    return found
 
 
 def fingerprints(columns: Iterable[Array], start: Array) -> Array:
@@ -55,6 +47,11 @@ def numbered(values: Array) -> Array:
     return np.unique(values, return_inverse=True)[1]
 
 
+def is_common(copies: Array, rows: int) -> Array:
+    """Return whether inputs that stand in so many of a table's rows are no accident."""
+    return copies >= max(MANY_COPIES, COMMON_SHARE * rows)
+
+
 def distinct_rows(columns: Iterable[Array], y: Array, weights: Array, groups: Array | None) -> Rows:
     """Merge the rows that repeat. Without `groups`, rows with the same inputs make a group."""
     kept = np.flatnonzero(weights)
@@ -66,7 +63,7 @@ def distinct_rows(columns: Iterable[Array], y: Array, weights: Array, groups: Ar
     merged = np.bincount(places, weights[kept] / largest)
     same = numbered(inputs)
     copies = np.bincount(same)[same[first]]
-    common = (copies >= max(MANY_COPIES, COMMON_SHARE * len(kept))) & (groups is None)
+    common = is_common(copies, len(kept)) & (groups is None)
     evidence = np.where(copies >= MANY_COPIES, np.bincount(places), 1).sum()
     own_groups = (same if groups is None else numbered(groups[kept]))[first]
     unit = merged.mean() * largest

@@ -22,11 +22,16 @@ class Choice:
 def find_columns(words: Sequence[str], names: Sequence[str]) -> list[int]:
     """Return the places of some columns. A word that is no column's name may list several."""
     places: list[int] = []
-    keys = [name_key(name) for name in names]
+    keys, exact = [name_key(name) for name in names], {n: p for p, n in enumerate(names)}
     for word in words:
-        whole = any(key.startswith(name_key(word)) for key in keys)
-        places += [_find(part, names, keys) for part in ([word] if whole else word.split(","))]
+        whole = word in exact or _begins_any(name_key(word), keys)
+        parts = [word] if whole else word.split(",")
+        places += [exact[part] if part in exact else _find(part, names, keys) for part in parts]
     return list(dict.fromkeys(places))
+
+
+def _begins_any(start: str, keys: Sequence[str]) -> bool:
+    return any(key.startswith(start) for key in keys)
 
 
 def find_column(word: str | None, names: Sequence[str]) -> int | None:

@@ -19,6 +19,7 @@ from dualfit.tables.reading.layout import FileTable, find_table
 from dualfit.tables.reading.options import Format
 from dualfit.tables.reading.sheet import check_width
 
+SIGNED_BYTES = 4096
 LEAST_ROWS = 5  # a sheet with fewer, or with no figures, may only describe the table
 
 _PARQUET = (".parquet", ".pq")
@@ -45,6 +46,11 @@ class File:
             self._content = gzip.decompress(self._content) if compressed else self._content
         except (OSError, EOFError, zlib.error) as error:
             raise DataError(f"Cannot unpack {self.name} ({error}); copy it again.") from None
+
+    @property
+    def signature(self) -> int:
+        """A checksum of the first line, which files that are laid out alike share."""
+        return zlib.crc32(self._content[:SIGNED_BYTES].partition(b"\n")[0])
 
     def table(
         self,
@@ -87,7 +93,9 @@ class File:
         if not len(found):
             raise DataError("The file has no rows.")
         index = (found.schema.pandas_metadata or {}).get("index_columns", [])
-        aside = {n: STORED_INDEX for n, name in enumerate(found.column_names) if name in index}
+        # An index of dates or labels says something of its rows.
+        numbers = (n for n, own in enumerate(found.schema) if pa.types.is_integer(own.type))
+        aside = {n: STORED_INDEX for n in numbers if found.field(n).name in index}
         return FileTable(found.columns, unique_names(found.column_names), True, aside=aside)
 
     def _from_workbook(

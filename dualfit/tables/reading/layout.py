@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dualfit.errors import DataError
 from dualfit.graph.checks import Array
-from dualfit.tables.columns.cells import contains
+from dualfit.tables.columns.cells import MOST, contains
 from dualfit.tables.columns.names import counted, shown, unique_names
 from dualfit.tables.reading import totals
 from dualfit.tables.reading.figures import count_figures, count_words, is_figure, is_word, quote
@@ -50,12 +50,15 @@ def find_table(sheet: Sheet, form: Format, expected: Collection[str]) -> FileTab
         body = totals.without_insertions(body, names, notes)
     if not body:
         raise DataError("The file has a header but no rows; if that is a row, pass --no-header.")
-    body = totals.without_footer(body, numeric, notes)
+    body = totals.without_leading_total(totals.without_footer(body, numeric, notes), numeric, notes)
+    short_header = bool(names and sheet.separator) and sheet.lengths[:start].max() < len(
+        sheet.columns
+    )
     remarks = None
     if names and _has_row_names(body, names):
         names = ["", *names[:-1]]
     elif names:
-        remarks = _column_of_remarks(body, names, numeric)
+        remarks = _column_of_remarks(body, names, numeric, short_header)
     places = [
         place
         for place, column in enumerate(body.columns)
@@ -94,14 +97,20 @@ def _has_row_names(body: Sheet, names: Row) -> bool:
     """Whether the rows are numbered in a column that the header leaves off, as R writes them."""
     numbers = body.columns[0][:SAMPLE].to_pylist()
     counts = len(numbers) > 2 and numbers == [str(n + 1) for n in range(len(numbers))]
-    return counts and all(names[:-1]) and not names[-1] and _filled(body.columns[-1]).mean() > 0.5
+    return counts and all(names[:-1]) and not names[-1] and _filled(body.columns[-1]).mean() > MOST
 
 
-def _column_of_remarks(body: Sheet, names: Row, numeric: list[int]) -> int | None:
+def _column_of_remarks(
+    body: Sheet, names: Row, numeric: list[int], short_header: bool
+) -> int | None:
     """Return the column past the header's end, if it holds a word beside a few whole rows."""
     place = max(place for place, name in enumerate(names, 1) if name)
     used = [n for n in range(place, len(names)) if _filled(body.columns[n]).any()]
-    if len(used) != 1 or (filled := _filled(body.columns[used[0]])).mean() > 0.5:
+    if len(used) != 1:
+        return None
+    # Beside every row, or most of them and under an empty name, it is a column like any other.
+    filled = _filled(body.columns[used[0]])
+    if filled.all() or (filled.mean() > MOST and not short_header):
         return None
     rows = body.without(~filled).rows(0, SAMPLE)
     # A separator within a cell would push a value out, and a word in among the figures.
@@ -119,7 +128,7 @@ def _check_lengths(body: Sheet, names: Row | None, numeric: list[int], places: l
         last = max([place for place in places if place <= numeric[-1]], default=last)
     short = body.lengths <= last
     if short.any():
-        fewer = short.mean() <= 0.5 or short.all()
+        fewer = short.mean() <= MOST or short.all()
         row = int((short if fewer else _filled(body.columns[last])).argmax())
         raise DataError(
             f"Data row {row + 1:,}, {quote(body.rows(row, row + 1)[0])}, has "
@@ -131,7 +140,7 @@ def _check_lengths(body: Sheet, names: Row | None, numeric: list[int], places: l
 def check_split(table: FileTable) -> None:
     """Refuse a text file whose columns have not come apart."""
     for column in table.columns if table.separator else ():
-        cells = column[:20].to_pylist()
+        cells = column[:TYPE_SAMPLE].to_pylist()
         if len(table.columns) == 1 or all(_UNSPLIT.search(cell) for cell in cells):
             advice = "space" if len(cells[0].split()) > 1 else "with the character between them"
             raise DataError(

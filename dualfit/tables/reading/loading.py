@@ -1,6 +1,7 @@
 """A user's file as columns to learn from and a target, with an account of what was read."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +30,8 @@ class Dataset:
     columns: dict[int, Values]  # all that were read, by place
     time: int | None  # the places of the columns that the user chose to split by
     group: int | None
-    form: Format
+    missing: Sequence[str]  # the user's own words for a missing value
+    options: dict[str, str | int]  # what a model remembers of the file
     notes: list[str]
 
 
@@ -41,18 +43,24 @@ def load_table(path: Path, form: Format, choice: Choice, task: str | None = None
             check_split(table)
         find_columns(choice.targets, table.names)
 
-    found = File(path).table(form, [*choice.targets, *choice.features, *choice.drop], check)
+    file = File(path)
+    found = file.table(form, [*choice.targets, *choice.features, *choice.drop], check)
     names, notes = found.names, found.notes
     if not found.header:
         notes.append("There is no header, so the columns are named column1, column2 and so on.")
     wanted = find_columns(choice.targets, names)
     time, group = find_column(choice.time, names), find_column(choice.group, names)
+    if time is not None and time == group:
+        raise SettingError("--time and --group need different columns.")
     asked_for = find_columns(choice.features, names)
     unused = _unused(found, choice, wanted, asked_for, group)
     used = [n for n in range(len(names)) if n not in unused or n in (time, group)]
     reader, texts = reader_of(found, form, used), {*find_columns(choice.text, names), group}
     columns = {n: reader.read(n, names[n], "category" if n in texts else None) for n in used}
     notes += [note for values in columns.values() for note in values.notes]
+    for place in unused.keys() - used:  # even if it is no input, it may show which rows are alike
+        if selection.is_named_as_group(names[place]):
+            columns[place] = reader.read(place, names[place], "category")
     if time is not None and columns[time].kind == "category":
         raise SettingError(f"--time needs dates or numbers, but {names[time]!r} holds text.")
 
@@ -66,15 +74,16 @@ def load_table(path: Path, form: Format, choice: Choice, task: str | None = None
 
     if found.unnamed_first and 0 not in {*wanted, *asked_for, *unused}:
         index = dataclasses.replace(columns[0], name="")
-        unused |= {0: reason} if (reason := selection.why_row_numbers(index, None)) else {}
+        if reason := selection.why_row_numbers(index, None):
+            unused[0] = reason
     inputs = {n: values for n, values in columns.items() if n not in unused and n not in wanted}
     table = _selected(
         Table(inputs, len(names), {names[n]: why for n, why in unused.items()}),
         target,
         bool(asked_for),
     )
-    form = dataclasses.replace(form, sheet=found.sheet)
-    return Dataset(table, target, names, columns, time, group, form, notes)
+    options = dataclasses.replace(form, sheet=found.sheet).remembered(file.signature)
+    return Dataset(table, target, names, columns, time, group, form.missing, options, notes)
 
 
 def _unused(

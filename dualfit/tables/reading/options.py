@@ -2,10 +2,13 @@
 
 import codecs
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
 from dualfit.errors import SettingError
 from dualfit.tables.columns.numbers import GROUP_MARKS
+
+REMEMBERED = {"sep": str, "skip_rows": int, "header": bool, "encoding": str, "sheet": str}
+REMEMBERED["signature"] = int
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", " ": "space", "comma": ",", "semicolon": ";"}
 
@@ -56,18 +59,16 @@ class Format:
         """The decimal mark, which the mark for thousands also settles."""
         return self.decimal or {".": ",", ",": "."}.get(self.thousands or "")
 
-    def remembered(self) -> dict[str, str | int]:
-        """Return what a model keeps of these options. Its columns keep the rest."""
-        names = ("sep", "skip_rows", "header", "encoding", "sheet")
-        return {
-            name: value
-            for name in names
-            if (value := getattr(self, name)) is not getattr(Format, name)
-        }
+    def remembered(self, signature: int) -> dict[str, str | int]:
+        """Return what a model keeps of a file and its options. Its columns keep the rest."""
+        given = {name: getattr(self, name) for name in REMEMBERED if self._is_given(name)}
+        return given | {"signature": signature} if given else {}
 
-    def completed(self, remembered: dict[str, str | int]) -> Self:
+    def _is_given(self, name: str) -> bool:
+        return hasattr(self, name) and getattr(self, name) is not getattr(Format, name)
+
+    def completed(self, earlier: dict[str, Any]) -> Self:
         """Return these options, with those that are not given taken from an earlier file's."""
-        unset = [field.name for field in dataclasses.fields(self)]
-        unset = [name for name in unset if getattr(self, name) is getattr(Format, name)]
-        earlier = {name: value for name, value in remembered.items() if name in unset}
-        return dataclasses.replace(self, **earlier)  # type: ignore[arg-type]
+        return dataclasses.replace(
+            self, **{name: value for name, value in earlier.items() if not self._is_given(name)}
+        )

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from dualfit.errors import DataError
 from dualfit.graph.checks import Array
+from dualfit.tables.columns.names import counted
 
 MAX_COLUMNS = 5000
 BATCH_CELLS, BATCH_ROWS = 2**17, 256  # the least that is turned into columns at a time
@@ -57,7 +58,8 @@ def check_width(width: int) -> None:
 
 def sheet_of(rows: Iterable[Row]) -> Sheet:
     """Gather rows of any length."""
-    batches = [_transposed(batch) for batch in _batches(rows)]
+    notes: list[str] = []
+    batches = [_transposed(batch) for batch in _batches(rows, notes)]
     if not batches:
         raise DataError("The file has no rows.")
     width = max(len(columns) for columns, _ in batches)
@@ -67,14 +69,18 @@ def sheet_of(rows: Iterable[Row]) -> Sheet:
     return Sheet(
         [pa.chunked_array(own) for own in chunks],
         np.concatenate([lengths for _, lengths in batches]),
+        notes=notes,
     )
 
 
-def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+def _batches(rows: Iterable[Row], notes: list[str]) -> Iterator[list[Row]]:
     batch, cells = [], 0
+    empty = empty_above = 0  # rows of empty cells, so far and before the last row that was kept
     for row in rows:
         if not row or not (row[0].strip() or "".join(row).strip()):
+            empty += len(row) > 1
             continue
+        empty_above = empty
         if len(row) > MAX_COLUMNS:  # a spreadsheet may save thousands of empty cells
             row = row[: max(place for place, cell in enumerate(row, 1) if cell.strip())]
             check_width(len(row))
@@ -85,6 +91,8 @@ def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
             batch, cells = [], 0
     if batch:
         yield batch
+    if empty_above:
+        notes.append(f"Left out {counted(empty_above, 'empty row')}.")
 
 
 def _transposed(rows: list[Row]) -> tuple[list[pa.Array], Array]:

@@ -17,6 +17,7 @@ from dualfit.tables.reading.sheet import Row, Sheet, sheet_of
 
 MAX_CELL = 2**24  # characters
 SAMPLE_LINES, SAMPLE_CHARACTERS = 200, 2**20  # the most that the separator is chosen from
+LEAST_SPLIT = 1 / 3  # the share of the lines that a separator must split alike
 MAX_NULS = 0.2  # with a larger share of them, it is UTF-16 without its mark, or no text at all
 SEPARATORS = "\t;|,"  # the surest first, as a comma may also be a decimal mark
 
@@ -37,15 +38,18 @@ def read_text(name: str, content: bytes, form: Format) -> Sheet:
     separator = form.separator or _choose_separator(sample)
     # Some programs write the header as a comment.
     width = _usual_width(sample, separator)[0]
+    # And a table's first rows may begin with "#1" and "#2".
     split = (_split(line.strip(), separator) for line in comments)
-    names = [row for row in split if len(row) == width][-1:]
+    names = [row for row in split if len(row) == width]
+    numbered = [row for row in names if row[0][1:2].isdecimal()]
+    names = [row for row in names if not row[0][1:2].isdecimal()][-1:] + numbered
     notes = []
     if count := len(comments) - len(names):
         notes.append(f"Left out {counted(count, 'line')} of comments above the table.")
     sheet = sheet_of(
         itertools.chain(names, _rows(itertools.chain(sample, lines), separator, notes))
     )
-    sheet.separator, sheet.notes = separator, notes
+    sheet.separator, sheet.notes = separator, [*notes, *sheet.notes]
     return sheet
 
 
@@ -54,7 +58,7 @@ def _decoded(name: str, content: bytes, encoding: str) -> str:
     given = webencodings.Encoding(encoding, codecs.lookup(encoding))
     try:
         text: str = webencodings.decode(content, given, errors="strict")[0]
-        if text[:1000].count("\0") <= min(len(text), 1000) * MAX_NULS:
+        if text[:SAMPLE_CHARACTERS].count("\0") <= min(len(text), SAMPLE_CHARACTERS) * MAX_NULS:
             return text.rstrip("\x1a")  # with which DOS ended a file
     except UnicodeError:
         pass
@@ -108,7 +112,7 @@ def _choose_separator(sample: list[str]) -> str:
         for separator in SEPARATORS
     }
     best = max(shares, key=lambda separator: sum(shares[separator]))
-    return best if shares[best][0] > 1 / 3 else ","
+    return best if shares[best][0] > LEAST_SPLIT else ","
 
 
 def _rows(lines: Iterable[str], separator: str, notes: list[str]) -> Iterator[Row]:
@@ -119,4 +123,8 @@ def _rows(lines: Iterable[str], separator: str, notes: list[str]) -> Iterator[Ro
     if quotes.strays:
         notes.append(f"A stray quote in line {quotes.strays[0]:,} is read as part of its cell.")
     if quotes.long_cells:
-        notes.append(f"A quoted cell in line {quotes.long_cells[0]:,} runs over several lines.")
+        notes.append(
+            f"Quoted cells that run over several lines, from line {quotes.long_cells[0]:,}, take "
+            f"in {counted(quotes.further_lines, 'further line')}; if those are rows, check the "
+            "quotes."
+        )

@@ -1,6 +1,7 @@
 """Taking out what stands among and below a table's rows: totals, comments and remarks."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from dualfit.tables.reading.workbook import UNCALCULATED
 
 MAX_FOOTER = 40  # lines below the table
 SAMPLE = 100  # rows that show what a row of data is like
+BLOCK = 8  # last rows, among which statistics would stand together
 LABEL_COLUMNS = 3  # the first few, where a total has its label
 SUM_COLUMNS = 8  # enough to tell a row of sums
 SUM_TOLERANCE, MEAN_TOLERANCE = 1e-4, 5e-3  # a mean is often rounded
@@ -30,6 +32,7 @@ SUM_TOLERANCE, MEAN_TOLERANCE = 1e-4, 5e-3  # a mean is often rounded
 LEAST_ROWS, LEAST_ROWS_IF_WHOLE = 3, 9
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt)( ?[:(].*)?", re.I)
+_TOTAL_HINT = re.compile(r".*\b(totale?s?|all|overall|world)\b.*", re.I)  # or only a name
 _STATISTIC = re.compile(r"(all|mean|average|avg|median|std|stdev|sd|min|max|count):?", re.I)
 
 
@@ -37,6 +40,9 @@ def without_insertions(sheet: Sheet, names: Row | None, notes: list[str]) -> She
     """Take out subtotals, comments and repeats of the header."""
     first = sheet.columns[0]
     found = {"subtotal": contains(first, r"(?i)^\s*sub-?total")}
+    if (totals := matches(first, r"(?i).+ total")).any():  # "North Total", below the rows of North
+        groups = pc.utf8_slice_codeunits(first, 0, -len(" total"))
+        found["subtotal"] |= totals & pc.is_in(groups, first.unique()).to_numpy()
     found["comment"] = contains(first, r"^\s*#") & (sheet.lengths != np.median(sheet.lengths))
     if names:
         again = np.ones(len(sheet), bool)
@@ -55,24 +61,32 @@ def without_footer(sheet: Sheet, numeric: list[int], notes: list[str]) -> Sheet:
     """Take out the totals, statistics and remarks below the last row of data."""
     rows = sheet.rows(max(0, len(sheet) - SAMPLE), len(sheet))
     # "Average" alone could be a name. Among other such words, or among numbers, it is not.
-    block = sum(_label(rows, row, _TOTAL, _STATISTIC) is not None for row in rows[-8:]) > 1
+    labelled = [_label(rows, row, _TOTAL, _STATISTIC) is not None for row in rows[-BLOCK:]]
     for row in rows[:1:-1][:MAX_FOOTER]:
         statistic = _label(rows, row, _STATISTIC)
         summary = _label(rows, row, _TOTAL) is not None or (
-            statistic is not None and (block or statistic in numeric)
+            statistic is not None and (sum(labelled) > 1 or statistic in numeric)
         )
         only_formulas = all(cell.startswith(UNCALCULATED) for cell in row if cell)
-        may_be_sums = statistic is not None or not count_words(row)
         if not (
             summary
             or _is_remark(rows, row, numeric)
             or (only_formulas and count_filled(row) < len(row))
-            or (may_be_sums and _sums_up(sheet, row, numeric))
+            or _sums_up(sheet, -1, rows, numeric)
         ):
             break
         notes.append(f"Left out a total or a remark below the table: {quote(row)}.")
         sheet = sheet.between(0, len(sheet) - 1)
     return sheet
+
+
+def without_leading_total(sheet: Sheet, numeric: list[int], notes: list[str]) -> Sheet:
+    """Take out a first row that adds up the rest."""
+    rows = sheet.rows(0, SAMPLE)
+    if not count_words(rows[0]) or not _sums_up(sheet, 0, rows, numeric):
+        return sheet
+    notes.append(f"Left out a total above the other rows: {quote(rows[0])}.")
+    return sheet.between(1, len(sheet))
 
 
 def _label(rows: list[Row], row: Row, *patterns: re.Pattern[str]) -> int | None:
@@ -96,21 +110,37 @@ def _is_remark(rows: list[Row], row: Row, numeric: list[int]) -> bool:
     return prose and sparse and not any(is_figure(row[other]) for other in numeric)
 
 
-def _sums_up(sheet: Sheet, row: Row, numeric: list[int]) -> bool:
-    """Whether the last row holds the sums of the columns above it or, with a label, their means."""
+def _sums_up(sheet: Sheet, end: int, sample: list[Row], numeric: list[int]) -> bool:
+    """Whether the first or the last row holds the others' sums or, if it says so, their means."""
+    (row,) = sheet.rows(end % len(sheet), end % len(sheet) + 1)
     places = [place for place in numeric if is_figure(row[place])][:SUM_COLUMNS]
-    labelled = count_words(row) > 0
-    whole = count_filled(row) == len(row) and not labelled
+    hinted = _label(sample, row, _TOTAL_HINT, _STATISTIC) is not None
+    unlabelled = not any(is_word(c) and not recurs(sample, row, n) for n, c in enumerate(row))
+    whole = count_filled(row) == len(row) and not hinted
     if not places or len(sheet) <= (LEAST_ROWS_IF_WHOLE if whole else LEAST_ROWS):
         return False
-    for place in places:
-        values = _rough_numbers(sheet.columns[place])
-        above, own = values[:-1][~np.isnan(values[:-1])], values[-1]
-        is_sum = abs(above.sum() - own) < SUM_TOLERANCE * abs(own)
-        is_mean = labelled and len(above) and abs(above.mean() - own) < MEAN_TOLERANCE * abs(own)
-        if not (is_sum or is_mean):
-            return False
-    return True
+    if count_words(row) and unlabelled:  # its words are values like any other row's
+        return False
+
+    def columns() -> Iterator[tuple[float, Array]]:
+        for place in places:
+            values = _rough_numbers(sheet.columns[place])
+            yield values[end], np.delete(values, end)
+
+    if _label(sample, row, _STATISTIC) is not None and all(
+        abs(np.nanmean(rest) - own) < MEAN_TOLERANCE * abs(own) for own, rest in columns()
+    ):
+        return True
+    # In a series that doubles, the row before is the sum of the rest too.
+    sums = (
+        _is_sum(own, rest) and not _is_sum(rest[end], np.delete(rest, end))
+        for own, rest in columns()
+    )
+    return any(sums) if hinted else all(sums)
+
+
+def _is_sum(total: float, values: Array) -> bool:
+    return bool(abs(np.nansum(values) - total) < SUM_TOLERANCE * abs(total))
 
 
 def _rough_numbers(column: pa.ChunkedArray) -> Array:

@@ -29,7 +29,7 @@ def equations(study: Study) -> dict[str, Equation]:
             names = [f"{column.name}={label}" for label in column.labels]
             terms |= dict(zip(names, column.effects, strict=False))
             if column.effects[-1].any():
-                terms[f"{column.name} is missing"] = column.effects[-1]
+                terms[column.flag_name] = column.effects[-1]
     table, names = np.vstack([*terms.values(), intercepts]), target.names
     if target.labels:
         table = table[:, 1:] - table[:, :1]

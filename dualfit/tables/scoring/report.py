@@ -111,7 +111,8 @@ def _classes(study: Study, evaluation: Evaluation) -> Report:
         keys = (f"precision {number}", f"recall {number}")
         rates = [with_margin(evaluation.by_class[k], evaluation.class_margins[k]) for k in keys]
         rows.append((labels[number], f"{counts[number]:,}", *rates))
-    more = [f"... and {len(labels) - len(rows):,} rarer classes."] * (len(labels) > len(rows))
+    rarer = len(labels) - len(rows)
+    more = [f"... and {rarer:,} rarer classes."] if rarer else []
     return Report("", ("Class", "Rows", "Precision", "Recall"), rows, "lrrr", more)
 
 

@@ -2,13 +2,16 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from dualfit.errors import DataError
 from dualfit.graph.checks import Array
-from dualfit.tables.columns.selection import is_named_as_id
+from dualfit.tables.columns.cells import MOST
+from dualfit.tables.columns.rounding import ranks
+from dualfit.tables.columns.selection import is_named_as_group
 from dualfit.tables.columns.values import Table, Values
 from dualfit.tables.fitting import rows
 
@@ -17,11 +20,12 @@ ENOUGH_HELD = 2000  # groups; with fewer in one fold, further folds are scored t
 LARGE_TABLE = 2_000_000  # values; one fold must do
 BLOCKS = 20  # that are left out in turn, for the uncertainty of a score
 LEAST_GROUPS = 20  # for a column to be taken, unasked, as naming people or the like
-MAX_GROUP_ROWS = 100  # and the most rows for each, unless the column's name says so
+MAX_GROUP_ROWS = 100  # and the most rows for each; neither holds if the column's name says so
+LEAST_GROUP_ROWS = 1.2  # on average
 LEAST_DATES = 10  # for the latest rows to be scored unasked
 NOT_HELD = -1
 
-_PEOPLE = re.compile(r"subject|patient|person|participant|user|customer|name", re.I)
+_TIMELY = re.compile(r"(.*[ _])?(date|datetime|timestamp|year)", re.I)
 
 
 @dataclass
@@ -47,7 +51,7 @@ def at_random(table: Table, y: Array, random: np.random.Generator) -> Split | No
     same = rows.numbered(rows.fingerprints(columns, np.zeros(len(y))))
     whole = rows.numbered(rows.fingerprints(y.T, same))
     copies = np.bincount(same)[same]
-    common = copies >= max(rows.MANY_COPIES, rows.COMMON_SHARE * len(y))
+    common = rows.is_common(copies, len(y))
     # Where inputs recur by nature, as doses do, so will those of new rows: each row is its own.
     varied = np.bincount(whole)[whole] < copies
     natural = (common & varied) | _has_few_combinations(columns, same)
@@ -70,7 +74,7 @@ def _has_few_combinations(columns: list[Array], same: Array) -> bool:
 
 def group_numbers(column: Values) -> Array:
     """Return a number for each row's group. A row without one stands alone."""
-    return np.where(column.missing, -1 - np.arange(len(column.data)), rows.ranks(column.data))
+    return np.where(column.missing, -1 - np.arange(len(column.data)), ranks(column.data))
 
 
 def by_group(column: Values, y: Array, width: int, random: np.random.Generator) -> Split:
@@ -106,28 +110,30 @@ def by_time(column: Values) -> Split:
 
 
 def likely_time(table: Table) -> Values | None:
-    """Return the column of dates that the most rows have, if there is one worth splitting by."""
-    dates = [values for values in table.columns.values() if values.kind == "date"]
+    """Return a column of dates, or of numbers named as such, if one is worth splitting by."""
+    columns = table.columns.values()
+    dates = [values for values in columns if values.kind == "date"]
+    dates = dates or [v for v in columns if v.kind == "number" and _TIMELY.fullmatch(v.name)]
     dates = [values for values in dates if _distinct(values) >= LEAST_DATES]
     # Of a date of birth and the date of a visit, the visit is the later.
-    return max(dates, key=lambda v: (v.missing.mean() < 0.5, np.nanmedian(v.data)), default=None)
+    return max(dates, key=lambda v: (v.missing.mean() < MOST, np.nanmedian(v.data)), default=None)
 
 
-def likely_group(table: Table) -> Values | None:
+def likely_group(columns: Iterable[Values]) -> Values | None:
     """Return a column that seems to name people or the like, with several rows each."""
 
     def names_groups(values: Values) -> bool:
-        named = is_named_as_id(values.name) or bool(_PEOPLE.fullmatch(values.name))
-        if values.kind == "number" and named:
-            labels = not (values.data[~values.missing] % 1).any()
-        else:
-            labels = values.kind == "category"
-        if not labels or not LEAST_GROUPS <= (count := _distinct(values)) < len(values.data):
+        named, rows = is_named_as_group(values.name), len(values.data)
+        whole = named and values.kind == "number" and not (values.data[~values.missing] % 1).any()
+        if (
+            not (whole or values.kind == "category")
+            or (count := _distinct(values)) > rows / LEAST_GROUP_ROWS
+        ):
             return False
-        return named or len(values.data) <= MAX_GROUP_ROWS * count
+        return count >= FOLDS if named else count >= max(LEAST_GROUPS, rows / MAX_GROUP_ROWS)
 
-    found = filter(names_groups, table.columns.values())
-    return max(found, key=lambda v: (is_named_as_id(v.name), _distinct(v)), default=None)
+    found = filter(names_groups, columns)
+    return max(found, key=lambda v: (is_named_as_group(v.name), _distinct(v)), default=None)
 
 
 def _distinct(values: Values) -> int:

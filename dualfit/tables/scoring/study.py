@@ -50,9 +50,9 @@ class Study:
             positions=list(range(len(data.names))),
             target_positions=[data.names.index(name) for name in target.names],
             width=len(data.names),
-            missing=list(data.form.missing),
+            missing=list(data.missing),
             labels=target.labels,
-            options=data.form.remembered(),
+            options=data.options,
         )
 
 
@@ -84,7 +84,8 @@ def _splits(data: Dataset, random: np.random.Generator) -> list[Split]:
         chosen.append(split)
     if data.time is None and (dates := splits.likely_time(table)):
         chosen.append(splits.by_time(dates))
-    if data.group is None and (groups := splits.likely_group(table)):
+    others = (own for own in data.columns.values() if own.name not in data.target.names)
+    if data.group is None and (groups := splits.likely_group(others)):
         chosen.append(splits.by_group(groups, y, len(table.columns), random))
     return chosen
 

@@ -1,5 +1,6 @@
 """Penalised linear models: ridge and logistic regression."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,19 +22,24 @@ def ridge(z: Array, y: Array, weights: Array) -> tuple[Array, Array]:
 
     Return the slopes, and each row's prediction by a fit without it.
     """
-    parts = np.array_split(np.arange(len(z)), 1 + z.size // PART)
+    parts = np.array_split(np.arange(len(z)), 1 + (z.size + y.size) // PART)
     strengths, directions = _principal_axes(z, weights, parts)
     pull = directions.T @ (z.T @ (y * weights[:, None]))
     inverses = 1 / (strengths[:, None] + np.append(FAINT_PENALTY * len(z), PENALTIES))
-    solutions = inverses[:, :, None] * pull[:, None, :]  # by direction, penalty and target
-    missed = np.empty((len(z), *solutions.shape[1:]))
-    for rows in parts:
+
+    def missed(rows: Array, inverses: Array) -> Iterator[Array]:
         rotated = z[rows] @ directions
-        leverage = (np.square(rotated) @ inverses + 1 / len(z)) * weights[rows, None]
-        left = y[rows, None] - np.tensordot(rotated, solutions, 1)
-        missed[rows] = left / (1 - np.minimum(leverage, MAX_LEVERAGE))[:, :, None]
-    best = np.einsum("r,rpt,rpt->p", weights, missed, missed).argmin()
-    return directions @ solutions[:, best], y - missed[:, best]
+        leverages = (np.square(rotated) @ inverses + 1 / len(z)) * weights[rows, None]
+        for inverse, leverage in zip(
+            inverses.T, np.minimum(leverages, MAX_LEVERAGE).T, strict=True
+        ):
+            yield (y[rows] - rotated @ (pull * inverse[:, None])) / (1 - leverage[:, None])
+
+    errors = [
+        [weights[rows] @ np.square(m).sum(1) for m in missed(rows, inverses)] for rows in parts
+    ]
+    best = inverses[:, [np.sum(errors, 0).argmin()]]
+    return directions @ (pull * best), y - np.vstack([next(missed(rows, best)) for rows in parts])
 
 
 def _principal_axes(z: Array, weights: Array, parts: list[Array]) -> tuple[Array, Array]:
