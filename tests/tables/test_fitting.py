@@ -95,6 +95,29 @@ def test_every_one_of_a_thousand_postcodes_counts(hidden):
     assert model.score(x[held], y[held] > 0) > 0.92
 
 
+@pytest.mark.parametrize("levels", [60, 1000])
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_a_label_that_is_the_only_input_counts_too(levels, noise):
+    random = np.random.default_rng(0)
+    codes = random.integers(levels, size=20 * levels)
+    x = pd.DataFrame({"postcode": [f"P{n}" for n in codes]})
+    y = random.normal(size=levels)[codes] + noise * random.normal(size=len(x))
+    seen, held = slice(15 * levels), slice(15 * levels, None)
+    for kind, target in ((DenseRegressor, y), (DenseClassifier, y > 0)):
+        models = (
+            kind(hidden, random_state=0).fit(x[seen], target[seen]) for hidden in [(), (64, 64)]
+        )
+        line, networks = (model.score(x[held], target[held]) for model in models)
+        assert networks > line - 0.03 > 0.8
+
+
+def test_a_label_of_noise_that_is_the_only_input_is_not_believed():
+    random = np.random.default_rng(0)
+    x = pd.DataFrame({"postcode": [f"P{n}" for n in random.integers(500, size=3000)]})
+    model = DenseClassifier(random_state=0).fit(x, random.random(3000) < 0.5)
+    assert np.abs(model.predict_proba(x) - 0.5).mean() < 0.05
+
+
 def test_a_line_through_many_labels_is_still_exact():
     x, y = postcodes(3000, 300)
     random = np.random.default_rng(1)

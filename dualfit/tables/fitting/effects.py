@@ -7,6 +7,7 @@ held-out rows ask, and each row trains on the effect that the other rows give it
 import numpy as np
 
 from dualfit.graph.checks import Array
+from dualfit.tables.columns.cells import MOST
 from dualfit.tables.columns.values import MISSING
 from dualfit.tables.fitting.job import Job
 from dualfit.tables.fitting.penalized import ridge
@@ -26,11 +27,17 @@ def learn_effects(job: Job, y: Array) -> None:
     z[:, np.isin(used, np.concatenate([many.indicators for many in job.many]))] = 0
     left = y - ridge(z, y, job.weights)[1]
     folds = deal(job.rows.groups, y[:, 0], FOLDS, job.random("effects"))
+    # Repeats that agree in their numbers and their target are copies, which a label only names.
+    has_numbers = not all(item.indicator or item.effect for item in job.inputs)
+    copies = has_numbers and job.rows.groups.max() + 1 == len(y)
+    single = None if copies else job.rows.single
     found = [(np.empty(0), np.zeros_like(y))] * len(job.many)
     for _ in range(min(SWEEPS, len(job.many))):
         for number, many in enumerate(job.many):
             left += found[number][1]
-            found[number] = label_effects(many.codes, many.column.size, left, job.weights, folds)
+            found[number] = label_effects(
+                many.codes, many.column.size, left, job.weights, folds, single
+            )
             left -= found[number][1]
     for many, (effects, by_row) in zip(job.many, found, strict=True):
         if not effects.any():
@@ -43,9 +50,12 @@ def learn_effects(job: Job, y: Array) -> None:
 
 
 def label_effects(
-    codes: Array, size: int, residuals: Array, weights: Array, folds: Array
+    codes: Array, size: int, residuals: Array, weights: Array, folds: Array, single: float | None
 ) -> tuple[Array, Array]:
     """Return the effect of each of `size` codes, and each row's from outside its fold.
+
+    Where a label is all that tells rows apart, one fold has all its rows. Then a row's effect
+    leaves out just one observation, of weight `single`.
 
     All are zero unless they predict the residuals better than zero does, by a standard error.
     """
@@ -54,6 +64,10 @@ def label_effects(
     totals, sums = np.bincount(codes, weights, size)[:, None], _sums(codes, weighted, size)
     other_totals = np.maximum(totals[codes] - np.bincount(cells, weights)[cells, None], 0)
     other_sums = sums[codes] - _sums(cells, weighted, 0)[cells]
+    observations = np.ones(len(codes))
+    if single and np.mean(other_totals < single / 2) > MOST:
+        other_totals, other_sums = totals[codes] - single, sums[codes] - single * residuals
+        observations = weights / single
 
     def gains(prior: float) -> Array:
         left = residuals - other_sums / (other_totals + prior)
@@ -61,7 +75,7 @@ def label_effects(
         return by_row
 
     best = max(PRIOR_ROWS, key=lambda prior: gains(prior).sum())
-    if gains(best).sum() <= np.linalg.norm(gains(best)):
+    if gains(best).sum() <= np.linalg.norm(gains(best) / np.sqrt(observations)):
         return np.zeros_like(sums), np.zeros_like(residuals)
     return sums / (totals + best), other_sums / (other_totals + best)
 

@@ -15,6 +15,7 @@ from dualfit.tables.columns.rounding import ranks
 
 MAX_VALIDATION = 5000  # rows in a fold; more would not choose a better epoch
 LEAST_VALIDATION = 3  # groups in a fold
+FEW_TARGETS = 20  # distinct values
 MANY_COPIES = 10  # inputs that a table holds so often are no accident
 COMMON_SHARE = 0.01  # and if they are this share of it too, no network should miss them
 
@@ -31,6 +32,7 @@ class Rows:
     groups: Array  # numbers from 0; rows of one group are held out together
     common: Array  # whether every network trains on a row, even the one that is stopped by it
     evidence: float  # how many observations the rows amount to
+    single: float | None  # the weight of one of them; None if the user's groups must stay whole
 
 
 def fingerprints(columns: Iterable[Array], start: Array) -> Array:
@@ -53,7 +55,11 @@ def is_common(copies: Array, rows: int) -> Array:
 
 
 def distinct_rows(columns: Iterable[Array], y: Array, weights: Array, groups: Array | None) -> Rows:
-    """Merge the rows that repeat. Without `groups`, rows with the same inputs make a group."""
+    """Merge the rows that repeat, and put them in groups if the user has not.
+
+    With few distinct targets, as with classes, the rows of the same inputs make a group: apart,
+    one outcome would be trained on and the other held out.
+    """
     kept = np.flatnonzero(weights)
     inputs = fingerprints((column[kept] for column in columns), np.zeros(len(kept)))
     given = [] if groups is None else [groups[kept]]
@@ -65,9 +71,17 @@ def distinct_rows(columns: Iterable[Array], y: Array, weights: Array, groups: Ar
     copies = np.bincount(same)[same[first]]
     common = is_common(copies, len(kept)) & (groups is None)
     evidence = np.where(copies >= MANY_COPIES, np.bincount(places), 1).sum()
-    own_groups = (same if groups is None else numbered(groups[kept]))[first]
-    unit = merged.mean() * largest
-    return Rows(kept[first], merged / merged.mean(), unit, own_groups, common, float(evidence))
+    if groups is not None:
+        own_groups = numbered(groups[kept])[first]
+    elif len(np.unique(y[kept, 0])) > FEW_TARGETS:
+        own_groups = np.arange(len(first))
+    else:
+        own_groups = same[first]
+    even = merged / merged.mean()
+    single = float(np.min(even / np.bincount(places))) if groups is None else None
+    return Rows(
+        kept[first], even, merged.mean() * largest, own_groups, common, float(evidence), single
+    )
 
 
 def deal(groups: Array, y: Array, count: int, random: np.random.Generator) -> Array:
