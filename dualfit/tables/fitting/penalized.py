@@ -1,9 +1,11 @@
 """Penalised linear models: ridge and logistic regression."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -73,9 +75,16 @@ def logistic(
 
     start = np.zeros(len(prior) * (classes or y.shape[1]))
     options = {"maxiter": iterations, "gtol": tolerance, "ftol": 0}
-    found = minimize(cost, start, jac=True, method="L-BFGS-B", options=options).x
+    # NumPy and SciPy each bring a BLAS, and their idle threads would hold up each other's work.
+    with _blas().limit(limits=1 if z.size < PART else None):
+        found = minimize(cost, start, jac=True, method="L-BFGS-B", options=options).x
     found = found.reshape(len(prior), -1)
     return found[:-1], found[-1]
+
+
+@functools.cache
+def _blas() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def cross_entropy(logits: Array, y: Array, classes: int | None) -> tuple[Array, Array]:
