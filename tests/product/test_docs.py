@@ -22,7 +22,8 @@ def write_penguins():
         species = ["Adelie", "Gentoo"][n % 2]
         flipper = int(190 + 20 * (n % 2) + random.normal(0, 5))
         mass, sex = 20 * flipper + random.integers(300), random.choice(["male", "female", "NA"])
-        lines.append(f"{species},Biscoe,{random.normal(44, 3):.1f},{flipper},{mass},{sex}")
+        island = random.choice(["Biscoe", "Dream"])
+        lines.append(f"{species},{island},{random.normal(44, 3):.1f},{flipper},{mass},{sex}")
     Path("penguins.csv").write_text("\n".join(lines))
 
 
