@@ -8,9 +8,8 @@ from collections.abc import Iterable
 from types import FrameType, ModuleType
 
 LEFT_OUT = (
-    "dualfit leaves out convolution, recurrence, attention and mixed precision. Write the layer "
-    "with dualfit.ops, or build the rest here and carry on with model.to_keras() or "
-    "model.to_torch()."
+    "dualfit leaves out recurrence, attention and mixed precision. Write the layer with "
+    "dualfit.ops, or build the rest here and carry on with model.to_keras() or model.to_torch()."
 )
 
 

@@ -28,6 +28,9 @@ def layer_call(layer: Layer, **changes: Any) -> Call:
     settings = keras_arguments(layer.given() | changes)
     required = [name for name, field in layer.setting_fields.items() if field.default is MISSING]
     first = [settings.pop(name) for name in required]
+    if "pool_size" in layer.settings:  # which some of Keras's have no default for
+        settings.pop("pool_size", None)
+        first = [layer.settings["pool_size"]]
     for name in ("input_shape", "input_dim", "convention"):
         settings.pop(name, None)
     return Call(f"keras.layers.{type(layer).__name__}", *first, **settings)

@@ -89,8 +89,16 @@ class Program:
 
 
 def _keras_is_exact(node: Node) -> bool:
-    """Whether Keras's layer gives just what dualfit's formula does."""
+    """Whether Keras's layer gives just what dualfit's formula does, with or without XLA."""
     layer = layer_of(node)
-    if isinstance(layer, Rescaling):  # it rounds its numbers to float32
+    name, settings = type(layer).__name__, layer.settings
+    if isinstance(layer, Rescaling) or settings.get("interpolation") == "bilinear":
+        return False  # they round their numbers to float32
+    # The rest lack a kernel on a CPU.
+    if name in ("MaxPooling3D", "AveragePooling3D"):
         return False
-    return layer.settings.get("convention") != "torch" and not layer.settings.get("normalize")
+    if name.endswith("Transpose") or name == "Conv3D":
+        return max(layer.window.dilation) == 1 and settings.get("groups", 1) == 1
+    if "depth_multiplier" in settings:
+        return len(set(layer.window.strides)) == 1
+    return settings.get("convention") != "torch" and not settings.get("normalize")

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
 from dualfit import layers
@@ -14,7 +12,8 @@ from dualfit.graph.shapes import check_axes
 from dualfit.graph.variables import Variable
 from dualfit.layers import Layer
 from dualfit.porting.code import Call
-from dualfit_torch import standalone
+from dualfit_torch import spatial, standalone
+from dualfit_torch.layouts import Place
 
 
 class Row(NamedTuple):
@@ -24,6 +23,7 @@ class Row(NamedTuple):
     weights: Mapping[str, str] = {}  # torch's name for each of Keras's
     modules: tuple[type[nn.Module], ...] = ()  # those that `describe` takes
     describe: Callable[[Any], Layer] | None = None
+    depthwise: str | None = None  # the kernel, if any, that has a group for each channel
 
 
 FORMULA = Row(lambda layer, shape: None)  # torch has no module for these, only functions
@@ -76,6 +76,15 @@ def _from_standardize(module: standalone.Standardize) -> Layer:
 
 
 _AFFINE = {"gamma": "weight", "beta": "bias"}
+_CONV = {"kernel": "0.weight", "bias": "0.bias"}
+_SEPARABLE = {"depthwise_kernel": "0.weight", "pointwise_kernel": "1.weight", "bias": "1.bias"}
+
+
+def _each_rank(name: str, row: Row) -> dict[type[Layer], Row]:
+    """Give one row to the layers of a name such as Conv{}D."""
+    names = (name.format(rank) for rank in (1, 2, 3))
+    return {getattr(layers, own): row for own in names if own in layers.__all__}
+
 
 LAYERS: dict[type[Layer], Row] = {
     layers.Dense: Row(
@@ -106,6 +115,19 @@ LAYERS: dict[type[Layer], Row] = {
         describe=lambda module: layers.Dropout(module.p),
     ),
     layers.Flatten: Row(lambda layer, shape: Call("nn.Flatten") if shape else None),
+    **_each_rank("Conv{}D", Row(spatial.conv, _CONV)),
+    **_each_rank("Conv{}DTranspose", Row(spatial.conv_transpose, _CONV)),
+    **_each_rank("DepthwiseConv{}D", Row(spatial.depthwise, _CONV, depthwise="kernel")),
+    **_each_rank(
+        "SeparableConv{}D", Row(spatial.separable, _SEPARABLE, depthwise="depthwise_kernel")
+    ),
+    **_each_rank("MaxPooling{}D", Row(spatial.max_pooling)),
+    **_each_rank("AveragePooling{}D", Row(spatial.average_pooling)),
+    **_each_rank("GlobalMaxPooling{}D", FORMULA),
+    **_each_rank("GlobalAveragePooling{}D", FORMULA),
+    **_each_rank("UpSampling{}D", FORMULA),
+    **_each_rank("ZeroPadding{}D", FORMULA),
+    **_each_rank("Cropping{}D", FORMULA),
     layers.Reshape: FORMULA,
     layers.Permute: FORMULA,
     layers.Rescaling: FORMULA,
@@ -127,14 +149,11 @@ def row_of(layer: Layer) -> Row:
     return LAYERS[type(layer)]
 
 
-def is_transposed(weight: Variable) -> bool:
-    """Whether a module keeps a weight the other way round: a kernel is (units, inputs)."""
-    return weight.name == "kernel"
-
-
-def as_tensor(weight: Variable, values: Array) -> Tensor:
-    """Copy a built-in layer's weight, or a slot for it, into its module's layout."""
-    return torch.from_numpy(np.array(values.T if is_transposed(weight) else values, order="C"))
+def place_of(module: str, layer: Layer, weight: Variable) -> Place:
+    """Return where a layer's module, which has some path, keeps one of its weights."""
+    row, kernel = row_of(layer), weight.shape if weight.name.endswith("kernel") else None
+    path = f"{module}.{row.weights[weight.name]}".lstrip(".")
+    return Place(path, kernel, weight.name == row.depthwise)
 
 
 def as_array(name: str, tensor: Tensor) -> Array:

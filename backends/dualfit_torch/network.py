@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,21 +26,17 @@ from dualfit.porting.code import (
     Statement,
 )
 from dualfit_torch import standalone
-from dualfit_torch.layers import is_transposed, row_of
+from dualfit_torch.layers import place_of, row_of
+from dualfit_torch.layouts import Place
 from dualfit_torch.ops import ACTIVATIONS, MAKERS, OPS, TAKE_NUMBERS
 
-NAMES = {**vars(schedules), **vars(standalone), "partial": functools.partial, "sum": sum}
-
-
-class Place(NamedTuple):
-    """Where a module keeps a weight."""
-
-    path: str
-    transposed: bool = False
-
-    def lay_out(self, values: Any) -> Any:
-        """Turn an array or a tensor from Keras's layout to the module's, or back."""
-        return values.swapaxes(-1, -2) if self.transposed else values
+NAMES = {
+    **vars(schedules),
+    **vars(standalone),
+    "partial": functools.partial,
+    "sum": sum,
+    "float": float,
+}
 
 
 def module_call(node: Node) -> Call | None:
@@ -92,8 +88,7 @@ class Members:
         """Note where a layer's module keeps its weights."""
         for weight in layer.own_weights:
             if not weight.is_statistic:
-                own = f"{path}.{row_of(layer).weights[weight.name]}"
-                self.places[weight] = Place(own, is_transposed(weight))
+                self.places[weight] = place_of(path, layer, weight)
         for name, values in zip(("mean", "divisor"), layer.scaling(shape) or (), strict=False):
             self.values[f"{path}.{name}"] = values.reshape(shape)
 
@@ -103,8 +98,10 @@ class Members:
             kind = "nn.Parameter" if weight.learned or weight.trainable else "nn.Buffer"
             name = self._add(weight, weight.name, Call(kind, Call("torch.zeros", weight.shape)))
             self.places[weight] = Place(name.removeprefix("self."))
-        path, transposed = self.places[weight]
-        return Name(f"self.{path}.mT" if transposed else f"self.{path}")
+        place = self.places[weight]
+        if all(part.isidentifier() for part in place.path.split(".")):
+            return place.taken_back(Name(f"self.{place.path}"))
+        return place.taken_back(Call("self.get_parameter", place.path))
 
     def constant(self, value: Any) -> Any:
         """Return the expression for an array or a number."""

@@ -13,6 +13,42 @@ from torch.nn import functional as F
 from torch.optim import Optimizer
 
 
+class ChannelsLast(nn.Sequential):
+    """Applies modules that take channels first to input that has them last.
+
+    `before` and `after` are widths for F.pad, where the two ends of an axis differ.
+    With `same`, a strided convolution is padded as Keras does it for the input's size.
+    """
+
+    def __init__(
+        self,
+        *modules: nn.Module,
+        before: tuple[int, ...] = (),
+        after: tuple[int, ...] = (),
+        fill: float = 0.0,
+        same: bool = False,
+    ) -> None:
+        super().__init__(*modules)
+        self.before, self.after, self.fill, self.same = before, after, fill, same
+
+    def forward(self, input: Tensor) -> Tensor:
+        x = input.movedim(-1, 1)
+        before = self.same_padding(x) if self.same else self.before
+        x = F.pad(x, before, value=self.fill) if any(before) else x
+        for module in self:
+            x = module(x)
+        return (F.pad(x, self.after) if self.after else x).movedim(1, -1)
+
+    def same_padding(self, x: Tensor) -> tuple[int, ...]:
+        conv: Any = self[0]
+        widths: tuple[int, ...] = ()
+        axes = zip(x.shape[2:], conv.kernel_size, conv.stride, strict=True)
+        for n, size, step in axes:
+            total = max((n - 1) // step * step + size - n, 0)
+            widths = (total // 2, total - total // 2, *widths)
+        return widths
+
+
 class Standardize(nn.Module):
     """Keras's Normalization. It centres in float64, so large inputs keep digits."""
 

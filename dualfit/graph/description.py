@@ -176,8 +176,8 @@ def serialize(value: Any) -> Any:
 
 @functools.lru_cache(256)
 def snake_case(name: str) -> str:
-    """Spell a class name as Keras spells its instances: LeakyReLU is leaky_re_lu."""
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+    """Spell a class name as Keras spells its instances: leaky_re_lu, conv2d_transpose."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", name).lower()
 
 
 @functools.cache

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from dualfit.errors import SettingError
-from dualfit.graph.checks import MAX_WIDTH, Shape, refuse
+from dualfit.graph.checks import Shape, refuse
 
 MAX_RANK = 9
+MAX_ROW_VALUES = 2**24  # such as an image of 512 by 512 in 64 channels
 MAX_VALUES = 2**28  # in a tensor that has no axis of rows
 
 
@@ -51,11 +52,11 @@ def is_by_row(dims: Dims) -> bool:
 def check_size(dims: Dims) -> None:
     """Refuse a tensor that is past the limits."""
     lengths = known(dims)
-    limit = MAX_VALUES if len(lengths) == len(dims) else MAX_WIDTH
+    limit = MAX_VALUES if len(lengths) == len(dims) else MAX_ROW_VALUES
     if len(dims) > MAX_RANK or math.prod(lengths) > limit or 0 in lengths:
         raise SettingError(
             f"A tensor of shape {dims} is empty or too large: it can have {MAX_RANK} axes, and "
-            f"from 1 to {limit:,} values{' a row' if limit == MAX_WIDTH else ''}."
+            f"from 1 to {limit:,} values{' a row' if limit == MAX_ROW_VALUES else ''}."
         )
 
 

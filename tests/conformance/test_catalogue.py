@@ -13,6 +13,7 @@ from dualfit.graph.tensors import OPS
 from dualfit.graph.trees import leaves
 from dualfit.ops.nn import Deferred
 from op_cases import OP_CASES, model_of
+from spatial_cases import sweep
 
 
 def parts_of(case):
@@ -23,6 +24,8 @@ def parts_of(case):
 @pytest.mark.parametrize("family", [dualfit.Layer, dualfit.Loss, dualfit.optimizers.Optimizer])
 def test_every_layer_loss_and_optimizer_has_a_case(family):
     used = {type(part) for case in CASES.values() for part in parts_of(case)}
+    # Stock Keras cannot train these in float64, so test_spatial holds them to it in float32.
+    used |= {getattr(dualfit.layers, name) for name, _ in sweep(3) if name.endswith("Pooling3D")}
     assert len(family.members()) >= 4
     assert [kind for kind in family.members() if kind not in used] == []
 

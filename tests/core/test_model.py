@@ -287,7 +287,7 @@ def test_to_categorical():
 @pytest.mark.parametrize(
     ("code", "advice"),
     [
-        ("from dualfit.layers import Conv2D", r"to_keras\(\) or model.to_torch\(\)"),
+        ("from dualfit.layers import LSTM", r"to_keras\(\) or model.to_torch\(\)"),
         ("dualfit.layers.LSTM", "recurrence"),
         ("class Mine(dualfit.Adam): pass", "Your own code can be a layer"),
         ("class Mine(dualfit.Model): train_step = None", "add_loss"),

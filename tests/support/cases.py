@@ -253,6 +253,10 @@ GRAPHS = {
         graphs.sequence_layers, lambda k: k.optimizers.SGD(RATE), shape=(3, 2)
     ),
     "batch_norm_of_channels": Case(graphs.channel_layers, shape=(3, 2)),
+    "signals": Case(graphs.signal_layers, shape=(9, 2)),
+    "images": Case(graphs.image_layers, shape=(7, 6, 2)),
+    "volumes": Case(graphs.volume_layers, shape=(3, 4, 3, 1)),
+    "global_pooling": Case(network=graphs.global_pooling, shape=(12,)),
     "own_functions": Case(graphs.own_functions, loss=graphs.pinball, metrics=graphs.own_metrics),
     "loss_of_the_batch": Case(loss=graphs.spread_loss),
     "embedding": Case(

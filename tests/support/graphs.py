@@ -177,3 +177,62 @@ def everything(k, **settings):
     h = L.add([joined, gate(k)(joined)])
     outputs = {"price": L.Dense(2, name="price")(h), "sold": L.Dense(1, "sigmoid", name="sold")(h)}
     return k.Model({"size": size, "shop": shop}, outputs, **settings)
+
+
+def signal_layers(k):
+    L, penalty = k.layers, k.regularizers.L2(2**-6)
+    return [
+        L.Conv1D(4, 3, padding="causal", dilation_rate=2, activation="tanh"),
+        L.ZeroPadding1D((1, 2)),
+        L.DepthwiseConv1D(2, depth_multiplier=2, depthwise_regularizer=penalty),
+        L.MaxPooling1D(3, 2, "same"),
+        L.SeparableConv1D(3, 2, 2, "same", activation="tanh", pointwise_regularizer=penalty),
+        L.UpSampling1D(),
+        L.Conv1DTranspose(2, 3, 2, "same"),
+        L.Cropping1D((2, 1)),
+        L.AveragePooling1D(2),
+        L.Flatten(),
+        L.Dense(2),
+    ]
+
+
+def image_layers(k):
+    L = k.layers
+    return [
+        L.Conv2D(4, (3, 2), 2, "same", kernel_regularizer=k.regularizers.L2(2**-6)),
+        L.BatchNormalization(),
+        L.ReLU(),
+        L.Conv2DTranspose(3, 3, 2, "same", activation="tanh"),
+        L.MaxPooling2D(),
+        L.ZeroPadding2D(((1, 0), (0, 1))),
+        L.DepthwiseConv2D(2, padding="same", activation="tanh"),
+        L.UpSampling2D((1, 2)),
+        L.SeparableConv2D(2, 2, depth_multiplier=2, use_bias=False),
+        L.Cropping2D(((0, 1), (1, 0))),
+        L.AveragePooling2D(2, padding="same"),
+        L.Flatten(),
+        L.Dense(2),
+    ]
+
+
+def volume_layers(k):
+    L = k.layers
+    return [
+        L.ZeroPadding3D((1, 0, 0)),
+        L.Conv3D(2, 2, activation="tanh"),
+        L.UpSampling3D((1, 1, 2)),
+        L.Conv3DTranspose(2, 2, (2, 1, 1)),
+        L.Cropping3D(),
+        L.Flatten(),
+        L.Dense(2),
+    ]
+
+
+def global_pooling(k, **settings):
+    L = k.layers
+    start = k.Input((12,))
+    x, pooled = L.Dense(12, "tanh")(start), []
+    for rank, shape in enumerate([(6, 2), (2, 3, 2), (2, 1, 3, 2)], 1):
+        for kind in ("Max", "Average"):
+            pooled.append(getattr(L, f"Global{kind}Pooling{rank}D")()(L.Reshape(shape)(x)))
+    return k.Model(start, L.Dense(2)(L.Concatenate()(pooled)), **settings)

@@ -155,7 +155,7 @@ class ModelWriter:
 
     def _built_in(self, layer: Layer) -> Call:
         changes: dict[str, Any] = {
-            f"{weight.name}_regularizer": regularizer
+            _regularizer_setting(layer, weight): regularizer
             for weight in layer.own_weights
             if (regularizer := self._regularizer(weight))
         }
@@ -215,6 +215,12 @@ class ModelWriter:
 def scaling_variance(variance: Any) -> Array:
     """Leave a constant column unscaled, as dualfit does; Keras would magnify it 1e7 times."""
     return np.where(np.asarray(variance) > 0, variance, 1.0)
+
+
+def _regularizer_setting(layer: Layer, weight: Variable) -> str:
+    """Return the name of the argument that gives a built-in layer's weight its regularizer."""
+    name = f"{weight.name.removesuffix('_kernel')}_regularizer"
+    return name if name in layer.settings else "depthwise_regularizer"
 
 
 def _called(graph: Graph) -> list[Layer]:

@@ -31,7 +31,8 @@ from dualfit_torch import network
 from dualfit_torch.convert.build import Plan, plan_of
 from dualfit_torch.convert.chain import Reshape, chain
 from dualfit_torch.convert.twins import places_in
-from dualfit_torch.network import NAMES, Place
+from dualfit_torch.layouts import Place
+from dualfit_torch.network import NAMES
 
 Places = dict[Variable, Place]
 
@@ -135,12 +136,12 @@ class _Inline:
         return name
 
     def weight(self, weight: Variable) -> Any:
-        path, transposed = self.places[weight]
+        path = self.places[weight].path
         if weight not in self._weights:
             self._weights[weight] = self.name(path)
             getter = "model.get_parameter" if weight.learned else "model.get_buffer"
             self.made.append(Assign(self._weights[weight], Call(getter, path)))
-        return Name(f"{self._weights[weight]}.mT") if transposed else self._weights[weight]
+        return self.places[weight].taken_back(self._weights[weight])
 
     def constant(self, value: Any) -> Any:
         array = np.asarray(value)

@@ -59,7 +59,7 @@ def trace(
         except (RuntimeError, ValueError, IndexError, TypeError) as error:
             raise SettingError(f"torch cannot take a step: {str(error).splitlines()[0]}") from error
         weights = np.concatenate(
-            [p.lay_out(t.numpy()) for p, t in zip(places, tensors, strict=True)], axis=None
+            [p.take_back(t.numpy()) for p, t in zip(places, tensors, strict=True)], axis=None
         )
         yield StockStep(value.item(), weights, list(outputs))
 

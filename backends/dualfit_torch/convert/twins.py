@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from dualfit.errors import SettingError
@@ -13,8 +14,8 @@ from dualfit.porting.blueprint import Blueprint
 from dualfit.porting.chain import parameters_of
 from dualfit_torch.convert.build import Plan, module_of
 from dualfit_torch.convert.chain import Link, chain
-from dualfit_torch.layers import LAYERS, as_tensor, is_transposed, row_of
-from dualfit_torch.network import Place
+from dualfit_torch.layers import LAYERS, place_of, row_of
+from dualfit_torch.layouts import Place
 
 _CURE = "pass the result of to_torch(), or a port with the same layers"
 _HOLDERS = nn.Linear | nn.BatchNorm1d | nn.LayerNorm | nn.Embedding
@@ -51,14 +52,13 @@ def twins(layers: Sequence[Layer], links: list[Link]) -> dict[Variable, Place]:
     places = {}
     for layer, link in zip(owners, holders, strict=True):
         for weight in parameters_of(layer):
-            name, transposed = row_of(layer).weights[weight.name], is_transposed(weight)
-            twin = getattr(link.module, name, None)
-            if twin is None or tuple(twin.shape) != weight.shape[:: -1 if transposed else 1]:
+            place = places[weight] = place_of(link.name, layer, weight)
+            twin = getattr(link.module, row_of(layer).weights[weight.name], None)
+            if twin is None or tuple(twin.shape) != place.shape_of(weight):
                 raise SettingError(
                     f"The module's layer {link.name!r} has nothing to match a {weight.name} of "
                     f"shape {weight.shape}; {_CURE}."
                 )
-            places[weight] = Place(f"{link.name}.{name}".lstrip("."), transposed)
     return places
 
 
@@ -66,5 +66,5 @@ def copy_weights(layers: Sequence[Layer], module: Any) -> list[Tensor]:
     """Write the weights of a chain's layers into their twins, and return those."""
     places, tensors = twins(layers, chain(module)), module.state_dict()
     for weight, place in places.items():
-        tensors[place.path].copy_(as_tensor(weight, weight.array))
+        tensors[place.path].copy_(torch.from_numpy(place.lay_out(weight.array).copy()))
     return [tensors[place.path] for place in places.values()]
