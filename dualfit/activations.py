@@ -11,20 +11,39 @@ from dualfit.graph.tracing import call_users, is_users
 from dualfit.ops.nn import bounded_relu
 
 __all__ = [
+    "celu",
     "elu",
+    "exponential",
     "gelu",
     "get",
+    "glu",
+    "hard_shrink",
+    "hard_sigmoid",
+    "hard_silu",
+    "hard_swish",
+    "hard_tanh",
     "leaky_relu",
     "linear",
+    "log_sigmoid",
     "log_softmax",
+    "mish",
     "relu",
+    "relu6",
     "selu",
     "sigmoid",
     "silu",
+    "soft_shrink",
     "softmax",
     "softplus",
+    "softsign",
+    "sparse_plus",
+    "sparse_sigmoid",
+    "sparsemax",
+    "squareplus",
     "swish",
     "tanh",
+    "tanh_shrink",
+    "threshold",
 ]
 __getattr__ = unsupported.explain(__name__)
 
@@ -93,8 +112,103 @@ def log_softmax(x: Value, axis: Any = -1) -> Value:
     return ops.log_softmax(x, axis)
 
 
-swish = silu
-BY_NAME = {name: globals()[name] for name in __all__ if name != "get"}
+def celu(x: Value, alpha: float = 1.0) -> Value:
+    """`x` above 0, and `alpha * (exp(x / alpha) - 1)` below."""
+    return ops.elu(ops.divide(x, alpha)) * alpha
+
+
+def exponential(x: Value) -> Value:
+    """`exp(x)`, which is always positive."""
+    return ops.exp(x)
+
+
+def glu(x: Value, axis: int = -1) -> Value:
+    """The first half of an axis, times the sigmoid of the second."""
+    values, gates = ops.split(x, 2, axis)
+    return values * ops.sigmoid(gates)
+
+
+def hard_shrink(x: Value, threshold: float = 0.5) -> Value:
+    """`x`, or 0 within `threshold` of 0."""
+    return ops.where(ops.abs(x) > threshold, x, 0.0)
+
+
+def hard_sigmoid(x: Value) -> Value:
+    """A straight line from 0 at -3 to 1 at 3."""
+    return ops.hard_sigmoid(x)
+
+
+def hard_silu(x: Value) -> Value:
+    """`x * hard_sigmoid(x)`. Also `hard_swish`."""
+    return ops.hard_silu(x)
+
+
+def hard_tanh(x: Value) -> Value:
+    """`x`, kept from -1 to 1."""
+    return ops.clip(x, -1.0, 1.0)
+
+
+def log_sigmoid(x: Value) -> Value:
+    """`log(sigmoid(x))`, without underflow."""
+    return ops.log_sigmoid(x)
+
+
+def mish(x: Value) -> Value:
+    """`x * tanh(softplus(x))`."""
+    return ops.multiply(x, ops.tanh(ops.softplus(x)))
+
+
+def relu6(x: Value) -> Value:
+    """`x`, kept from 0 to 6."""
+    return ops.relu6(x)
+
+
+def soft_shrink(x: Value, threshold: float = 0.5) -> Value:
+    """`x`, moved towards 0 by up to `threshold`."""
+    return ops.subtract(x, ops.clip(x, -threshold, threshold))
+
+
+def softsign(x: Value) -> Value:
+    """`x / (1 + abs(x))`, from -1 to 1."""
+    return ops.softsign(x)
+
+
+def sparse_plus(x: Value) -> Value:
+    """0 below -1, `x` above 1, and a parabola between."""
+    return ops.where(ops.less(x, 1.0), ops.square(ops.relu(ops.add(x, 1.0))) / 4, x)
+
+
+def sparse_sigmoid(x: Value) -> Value:
+    """A straight line from 0 at -1 to 1 at 1."""
+    return ops.where(ops.less(x, 1.0), ops.relu(ops.add(x, 1.0)) / 2, 1.0)
+
+
+def sparsemax(x: Value, axis: int = -1) -> Value:
+    """The nearest probabilities along an axis. Unlike softmax's, many are exactly 0."""
+    last = ops.moveaxis(x, axis, -1)
+    # The level to cut at is the highest of those that keeping the k largest would give.
+    counts = ops.arange(1, last.shape[-1] + 1)
+    levels = (ops.cumsum(-ops.sort(-last), -1) - 1) / counts
+    return ops.moveaxis(ops.relu(last - ops.max(levels, -1, keepdims=True)), -1, axis)
+
+
+def squareplus(x: Value, b: float = 4) -> Value:
+    """`(x + sqrt(x ** 2 + b)) / 2`, a smooth relu."""
+    return ops.add(x, ops.sqrt(ops.square(x) + b)) / 2
+
+
+def tanh_shrink(x: Value) -> Value:
+    """`x - tanh(x)`."""
+    return ops.subtract(x, ops.tanh(x))
+
+
+def threshold(x: Value, threshold: float, default_value: float) -> Value:
+    """`x` above `threshold`, and `default_value` elsewhere."""
+    return ops.where(ops.greater(x, threshold), x, default_value)
+
+
+swish, hard_swish = silu, hard_silu
+BY_NAME = {name: globals()[name] for name in __all__ if name not in ("get", "threshold")}
 
 
 class Nonlinearity(NamedTuple):
@@ -158,7 +272,7 @@ def check(label: str, value: Any) -> Any:
             return ops.gelu  # keras.ops has the form in tanh under this name
         value = name
     name = checks.one_of(*BY_NAME)(label, value)
-    return "silu" if name == "swish" else name
+    return name.replace("swish", "silu")
 
 
 AnyActivation = Annotated[Any, check]

@@ -109,7 +109,7 @@ def reference() -> str:
         things = [
             t
             for n in module.__all__
-            if callable(t := getattr(module, n)) and n not in ("History", "swish")
+            if callable(t := getattr(module, n)) and n not in ("History", "swish", "hard_swish")
         ]
         classes = [t for t in things if inspect.isclass(t)]
         family = max(

@@ -45,6 +45,8 @@ def optimizer_call(optimizer: Optimizer, dtype: str, **changes: Any) -> Call:
         rounded = ("beta_1", "beta_2", "momentum", "weight_decay")
         settings |= {name: value for name in rounded if (value := vars(as_keras).get(name))}
         rate = settings["learning_rate"]
+        if isinstance(rate, Call) and "values" in rate.kwargs:
+            rate.kwargs["values"] = [Call("np.float64", value) for value in rate.kwargs["values"]]
         for group in (settings, rate.kwargs if isinstance(rate, Call) else {}):
             group |= {k: Call("np.float64", v) for k, v in group.items() if isinstance(v, float)}
     return Call(f"keras.optimizers.{type(optimizer).__name__}", **settings | changes)

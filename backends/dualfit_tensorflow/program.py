@@ -94,11 +94,15 @@ def _keras_is_exact(node: Node) -> bool:
     name, settings = type(layer).__name__, layer.settings
     if isinstance(layer, Rescaling) or settings.get("interpolation") == "bilinear":
         return False  # they round their numbers to float32
+    if name.startswith("MaxPooling") and any(
+        map(any, layer.window.ends(node.inputs[0].shape[1:-1]))
+    ):
+        return False  # beside padding, XLA gives the gradient to another of some equal values
     # The rest lack a kernel on a CPU.
     if name in ("MaxPooling3D", "AveragePooling3D"):
         return False
     if name.endswith("Transpose") or name == "Conv3D":
-        return max(layer.window.dilation) == 1 and settings.get("groups", 1) == 1
+        return set(layer.window.dilation) == {1} and "groups" not in layer.given()
     if "depth_multiplier" in settings:
         return len(set(layer.window.strides)) == 1
     return settings.get("convention") != "torch" and not settings.get("normalize")

@@ -16,7 +16,7 @@ _DOWNLOADS = (
 )
 _DATASETS = "mnist|fashion_mnist|cifar10+|imdb|reuters|boston_housing|california_housing"
 _OTHER_LAYERS = (
-    r".*(RNN|LSTM|GRU|Attention|[123]D).*|Bidirectional|TimeDistributed|PReLU|Gaussian.*"
+    r".*(RNN|LSTM|GRU|Attention|[123]D).*|Bidirectional|TimeDistributed"
     "|AlphaDropout|TextVectorization|.*Lookup"
 )
 _OTHER_OPTIMIZERS = "Ada(grad|delta|max|factor)|Nadam|Ftrl|Lion|Lamb|Muon"

@@ -1,7 +1,7 @@
 """Layers, as in `keras.layers`."""
 
 from dualfit.graph import unsupported
-from dualfit.layers.activations import ELU, Activation, LeakyReLU, ReLU, Softmax
+from dualfit.layers.activations import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
 from dualfit.layers.base import Layer
 from dualfit.layers.convolution import (
     Conv1D,
@@ -35,7 +35,7 @@ from dualfit.layers.merging import (
     multiply,
     subtract,
 )
-from dualfit.layers.normalization import BatchNormalization, LayerNormalization
+from dualfit.layers.normalization import BatchNormalization, GroupNormalization, LayerNormalization
 from dualfit.layers.pooling import (
     AveragePooling1D,
     AveragePooling2D,
@@ -51,7 +51,14 @@ from dualfit.layers.pooling import (
     MaxPooling3D,
 )
 from dualfit.layers.preprocessing import Normalization, Rescaling
-from dualfit.layers.regularization import Dropout
+from dualfit.layers.regularization import (
+    Dropout,
+    GaussianDropout,
+    GaussianNoise,
+    SpatialDropout1D,
+    SpatialDropout2D,
+    SpatialDropout3D,
+)
 from dualfit.layers.reshaping import Flatten, Permute, Reshape
 from dualfit.layers.resizing import (
     Cropping1D,
@@ -111,12 +118,15 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GaussianDropout",
+    "GaussianNoise",
     "GlobalAveragePooling1D",
     "GlobalAveragePooling2D",
     "GlobalAveragePooling3D",
     "GlobalMaxPooling1D",
     "GlobalMaxPooling2D",
     "GlobalMaxPooling3D",
+    "GroupNormalization",
     "Input",
     "InputLayer",
     "Lambda",
@@ -130,6 +140,7 @@ __all__ = [
     "Minimum",
     "Multiply",
     "Normalization",
+    "PReLU",
     "Permute",
     "ReLU",
     "Rescaling",
@@ -137,6 +148,9 @@ __all__ = [
     "SeparableConv1D",
     "SeparableConv2D",
     "Softmax",
+    "SpatialDropout1D",
+    "SpatialDropout2D",
+    "SpatialDropout3D",
     "Subtract",
     "UpSampling1D",
     "UpSampling2D",

@@ -1,12 +1,19 @@
 """Activations as layers of their own."""
 
+import dataclasses
+
 from dualfit import activations, ops
 from dualfit.activations import SOFTMAX_OF_ONE, AnyActivation, Nonlinearity
 from dualfit.errors import SettingError
-from dualfit.graph.checks import Axes, NonNegative, Positive
-from dualfit.graph.shapes import check_axes
+from dualfit.graph.checks import Axes, NonNegative, Positive, Shape
+from dualfit.graph.description import state
+from dualfit.graph.shapes import OpenShape, check_axes
 from dualfit.graph.tensors import Value
+from dualfit.graph.variables import Variable
+from dualfit.initializers import AnyInitializer
 from dualfit.layers.base import Layer
+from dualfit.layers.builtin import BuiltIn
+from dualfit.regularizers import AnyRegularizer
 
 
 class Activation(Layer):
@@ -57,6 +64,37 @@ class ELU(_Fixed):
     @property
     def nonlinearity(self) -> Nonlinearity:
         return Nonlinearity("elu", self.alpha)
+
+
+class PReLU(BuiltIn):
+    """`x` above 0, and `alpha * x` below, with an `alpha` learned for each value of a row.
+
+    Along `shared_axes`, which count from 1, there is one for all: `[1, 2]` for an image.
+    """
+
+    alpha_initializer: AnyInitializer = "zeros"
+    alpha_regularizer: AnyRegularizer | None = None
+    shared_axes: Axes | None = dataclasses.field(default=None, kw_only=True)
+
+    alpha: Variable = state()
+
+    def _alpha_shape(self, shape: OpenShape) -> Shape:
+        shared = check_axes(() if self.shared_axes is None else self.shared_axes, len(shape))
+        if 0 in shared:
+            raise SettingError(f"{self.label}'s shared_axes count from 1; rows always share.")
+        own = [axis for axis in range(1, len(shape)) if axis not in shared]
+        lengths = dict(zip(own, self._require_lengths(shape, own), strict=True))
+        return tuple(lengths.get(axis, 1) for axis in range(1, len(shape)))
+
+    def build(self, input_shape: OpenShape) -> None:
+        shape, start = self._alpha_shape(input_shape), self.alpha_initializer
+        self.alpha = self.add_weight(shape, start, regularizer=self.alpha_regularizer, name="alpha")
+
+    def check_input(self, shape: OpenShape) -> None:
+        self._alpha_shape(shape)
+
+    def formula(self, inputs: Value, training: bool) -> Value:
+        return ops.relu(inputs) - ops.multiply(self.alpha, ops.relu(ops.negative(inputs)))
 
 
 class Softmax(_Fixed):

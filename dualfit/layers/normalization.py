@@ -1,8 +1,12 @@
 """Layers that standardise activations as they go by."""
 
 import dataclasses
+import math
+from typing import Annotated, Any
 
 from dualfit import ops
+from dualfit.errors import SettingError
+from dualfit.graph import checks
 from dualfit.graph.checks import Axes, Axis, Convention, Flag, Positive, Proportion, Shape
 from dualfit.graph.description import state
 from dualfit.graph.shapes import Dims, OpenShape, check_axes
@@ -117,3 +121,44 @@ class LayerNormalization(_Standardizing):
 
     def formula(self, inputs: Value, training: bool) -> Value:
         return self._standardized(inputs, *ops.moments(inputs, self.axis, keepdims=True))
+
+
+def _groups(label: str, value: Any) -> int:
+    return -1 if type(value) is int and value == -1 else checks.width(label, value)
+
+
+class GroupNormalization(_Standardizing):
+    """Standardises each row within `groups` of the channels on `axis`. With -1, each is a group."""
+
+    groups: Annotated[int, _groups] = 32
+    axis: Axis = -1
+    epsilon: Positive = 1e-3
+    center: Flag = True
+    scale: Flag = True
+    beta_initializer: AnyInitializer = "zeros"
+    gamma_initializer: AnyInitializer = "ones"
+
+    def build(self, input_shape: OpenShape) -> None:
+        self._add_gamma_and_beta(input_shape)
+
+    def check_input(self, shape: OpenShape) -> None:
+        (channels,) = self._require_lengths(shape, self.axis)
+        if channels % self.groups:
+            raise SettingError(
+                f"{self.label} cannot split the {channels} channels of shape {shape} into "
+                f"{self.groups} groups; choose a number that divides them."
+            )
+
+    def formula(self, inputs: Value, training: bool) -> Value:
+        last = ops.moveaxis(inputs, self.axis, -1)
+        *lengths, channels = last.shape[1:]
+        groups = channels if self.groups == -1 else self.groups
+        grouped = ops.reshape(last, (-1, math.prod(lengths), groups, channels // groups))
+
+        def by_channel(moment: Value) -> Value:
+            repeated = ops.repeat(moment, channels // groups, -1)
+            return ops.moveaxis(
+                ops.reshape(repeated, (-1, *[1] * len(lengths), channels)), -1, self.axis
+            )
+
+        return self._standardized(inputs, *map(by_channel, ops.moments(grouped, (1, 3))))

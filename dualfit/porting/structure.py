@@ -48,7 +48,8 @@ class Piece(NamedTuple):
         layer, f = self.layer, nonlinearity_of(self.layer)
         if f:
             return f._replace(slope=float(np.float32(f.slope)))
-        return type(layer), tuple(weight.shape for weight in parameters_of(layer))
+        shapes = tuple(weight.shape for weight in parameters_of(layer))
+        return type(layer), shapes, layer.settings.get("noise_shape")
 
     @property
     def code(self) -> str:

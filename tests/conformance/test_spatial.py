@@ -138,3 +138,13 @@ def test_a_convolution_keeps_its_channels():
     conv(Input((8, 8, 3)))
     with pytest.raises(SettingError, match="weights for 3 inputs, but would get 1"):
         conv(Input((8, 8, 1)))
+
+
+@pytest.mark.parametrize(
+    "layer", [layers.SpatialDropout2D(0.5, seed=0), layers.Dropout(0.5, (None, 1, 1, None), 0)]
+)
+def test_spatial_dropout_drops_whole_channels(layer):
+    found = np.asarray(layer(np.ones((50, 3, 3, 8)), training=True))
+    assert (found == found[:, :1, :1]).all()
+    assert set(found.ravel()) == {0, 2}
+    assert len(np.unique(found[:, 0, 0], axis=0)) > 30  # each row and channel has its own fate

@@ -19,7 +19,12 @@ from helpers import gap, identical, regression, small_model, state_of
 
 pytestmark = pytest.mark.needs("torch")
 needs_keras = pytest.mark.needs("tensorflow")
-NOISY_OR_SPARSE = ("subclassed", "sampling", "embedding")  # in Keras these take other steps
+NOISY_OR_SPARSE = (
+    "other_noise",
+    "subclassed",
+    "sampling",
+    "embedding",
+)  # in Keras these take other steps
 UNWEIGHTED = [name for name, case in CHAINS.items() if not case.fit and name != "weighted_mean"]
 
 

@@ -206,6 +206,10 @@ CHAINS = {
     "exponential": schedule("ExponentialDecay", 2.0**-5, 7, 0.5),
     "staircase": schedule("ExponentialDecay", 2.0**-5, 7, 0.5, staircase=True),
     "cosine": schedule("CosineDecay", 2.0**-5, 16, 0.25),
+    "restarts": schedule("CosineDecayRestarts", 2.0**-5, 3, 2.0, 0.5, 0.125),
+    "inverse_time": schedule("InverseTimeDecay", 2.0**-5, 5, 0.5, staircase=True),
+    "polynomial": schedule("PolynomialDecay", 2.0**-5, 9, 2.0**-8, 2.0, cycle=True),
+    "piecewise": schedule("PiecewiseConstantDecay", [5, 11], [2.0**-5, 2.0**-7, 2.0**-6]),
     "warmup": schedule("CosineDecay", 0.0, 12, warmup_target=2.0**-5, warmup_steps=5),
     "mae": Case(
         loss=lambda k: "mae",
@@ -253,6 +257,9 @@ GRAPHS = {
         graphs.sequence_layers, lambda k: k.optimizers.SGD(RATE), shape=(3, 2)
     ),
     "batch_norm_of_channels": Case(graphs.channel_layers, shape=(3, 2)),
+    "other_activations": Case(network=graphs.other_activations),
+    "other_layers": Case(graphs.other_layers, shape=(3, 2)),
+    "other_noise": Case(graphs.other_noise, shape=(3, 2)),
     "signals": Case(graphs.signal_layers, shape=(9, 2)),
     "images": Case(graphs.image_layers, shape=(7, 6, 2)),
     "volumes": Case(graphs.volume_layers, shape=(3, 4, 3, 1)),

@@ -236,3 +236,46 @@ def global_pooling(k, **settings):
         for kind in ("Max", "Average"):
             pooled.append(getattr(L, f"Global{kind}Pooling{rank}D")()(L.Reshape(shape)(x)))
     return k.Model(start, L.Dense(2)(L.Concatenate()(pooled)), **settings)
+
+
+def other_activations(k, **settings):
+    names = "celu exponential hard_shrink hard_sigmoid hard_swish hard_tanh log_sigmoid mish"
+    names += (
+        " relu6 soft_shrink softsign sparse_plus sparse_sigmoid sparsemax squareplus tanh_shrink"
+    )
+    L, start = k.layers, k.Input((4,))
+    x = L.Dense(4, bias_initializer=k.initializers.Constant(0.25))(start)
+    parts = [L.Activation(name)(x) for name in names.split()]
+    parts.append(L.Lambda(k.activations.glu)(x))  # Keras's Activation cannot change a shape
+    parts.append(L.Activation(lambda x: k.activations.threshold(x, 0.5, -1.0))(x))
+    return k.Model(start, L.Dense(2)(L.Concatenate()(parts)), **settings)
+
+
+def other_layers(k):
+    L = k.layers
+    return [
+        L.Dense(4),
+        L.PReLU(k.initializers.Constant(0.25), k.regularizers.L2(2**-5), shared_axes=[1]),
+        L.GroupNormalization(2),
+        L.PReLU(),
+        L.GroupNormalization(-1, axis=1, center=False),
+        L.Flatten(),
+        L.Dense(2),
+    ]
+
+
+def other_noise(k):
+    L = k.layers
+    return [
+        L.GaussianNoise(0.25),
+        L.Dense(4, "tanh"),
+        L.Dropout(0.25, (None, 3, 1)),
+        L.SpatialDropout1D(0.25),
+        L.Reshape((3, 2, 2)),
+        L.SpatialDropout2D(0.125),
+        L.Reshape((3, 1, 2, 2)),
+        L.SpatialDropout3D(0.125),
+        L.Flatten(),
+        L.GaussianDropout(0.2),
+        L.Dense(2),
+    ]

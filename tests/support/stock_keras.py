@@ -25,14 +25,24 @@ def in_turn(noises):
     return lambda rows: table[step.assign_add(1), :rows]
 
 
+def with_noise(layer):
+    """Return how a layer combines its input with standard noise, if it draws any."""
+    if isinstance(layer, keras.layers.GaussianNoise):
+        return lambda x, noise: x + layer.stddev * noise
+    if isinstance(layer, keras.layers.GaussianDropout):
+        return lambda x, noise: x * (1 + (layer.rate / (1 - layer.rate)) ** 0.5 * noise)
+    return tf.multiply if "Dropout" in type(layer).__name__ else None
+
+
 def feed_noise(model, steps):
-    """Make the model's Dropout layers, or else keras.random.normal, use dualfit's noise."""
+    """Make the model's layers of noise, or else keras.random.normal, use dualfit's noise."""
     feeds = [in_turn(noises) for noises in zip(*(noises for _, noises in steps), strict=True)]
-    for layer in (layer for layer in model.layers if isinstance(layer, keras.layers.Dropout)):
-        feed = feeds.pop(0)
-        layer.call = lambda x, training=False, feed=feed: (
-            x * feed(tf.shape(x)[0]) if training else x
-        )
+    for layer in model.layers:
+        if noisy := with_noise(layer):
+            feed = feeds.pop(0)
+            layer.call = lambda x, training=False, feed=feed, noisy=noisy: (
+                noisy(x, feed(tf.shape(x)[0])) if training else x
+            )
     keras.random.normal = lambda shape: feeds[0](shape[0])
 
 

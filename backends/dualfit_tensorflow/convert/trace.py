@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from dualfit import regularizers
-from dualfit.layers import Dropout
 from dualfit.porting.blueprint import Batches, Blueprint, StockStep
 from dualfit.porting.chain import parameters_of
 from dualfit_tensorflow.calls import NAMES, optimizer_call
@@ -36,7 +35,7 @@ def trace(blueprint: Blueprint, batches: Batches) -> Iterator[StockStep]:
         with tf.GradientTape() as tape:
             values = tf.constant(x.reshape(-1, *shape), "float64")
             for layer in chain:
-                if not isinstance(layer, Dropout):
+                if not getattr(layer, "is_random", False):
                     values = twin.layers[layer](values, training=True)
                 outputs += [values.numpy()] if parameters_of(layer) else []
             targets = tf.constant(y.reshape(len(y), -1), "float64")

@@ -174,4 +174,6 @@ def module_calls(layer: Layer, shape: Shape) -> list[Call]:
     """Return the calls that make the modules for one layer, given the shape of its input."""
     graph = trace_graph(layer, Tensor((ROWS, *shape), "float32"), Trace("float32"))
     calls = [call for call in map(network.module_call, graph.nodes) if call]
-    return calls or [Call(type(layer).__name__)]
+    # A module among the ops of a formula, such as the relu in hard_sigmoid, is not the layer.
+    whole = calls and len(calls) == len(graph.nodes)
+    return calls if whole else [Call(type(layer).__name__)]

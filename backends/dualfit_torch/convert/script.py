@@ -100,7 +100,7 @@ def write_script(blueprint: Blueprint, constants: dict[str, Any]) -> str:
         loss = f"\n{loss}\n" if isinstance(defining[0], Function) else loss
         body += _TRAINING.format(optimizer="\n".join(lines), loss=loss, **_batching(blueprint))
         docstring += "train(model, load_optimizer(model), x, y, epochs=10)\n"
-    helpers = [*helpers_in(standalone), schedules.exponential_decay, schedules.cosine_decay]
+    helpers = [*helpers_in(standalone), *schedules.FORMULAS]
     return script(docstring, _IMPORTS, helpers, constants, body + _MAIN)
 
 
