@@ -102,7 +102,8 @@ def _keras_is_exact(node: Node) -> bool:
     if name in ("MaxPooling3D", "AveragePooling3D"):
         return False
     if name.endswith("Transpose") or name == "Conv3D":
-        return set(layer.window.dilation) == {1} and "groups" not in layer.given()
+        unusual = layer.given().keys() & {"groups", "output_padding"}
+        return set(layer.window.dilation) == {1} and not unusual
     if "depth_multiplier" in settings:
         return len(set(layer.window.strides)) == 1
     return settings.get("convention") != "torch" and not settings.get("normalize")

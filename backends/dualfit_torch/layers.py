@@ -132,7 +132,7 @@ LAYERS: dict[type[Layer], Row] = {
     layers.GaussianNoise: FORMULA,
     layers.GaussianDropout: FORMULA,
     layers.PReLU: FORMULA,
-    layers.GroupNormalization: Row(spatial.group_norm, {"gamma": "0.weight", "beta": "0.bias"}),
+    layers.GroupNormalization: FORMULA,  # nn.GroupNorm's backward can crash on channels last
     layers.Reshape: FORMULA,
     layers.Permute: FORMULA,
     layers.Rescaling: FORMULA,

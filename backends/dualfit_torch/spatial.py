@@ -1,6 +1,5 @@
 """The calls that make torch's modules for images and signals, which want channels first."""
 
-import math
 from typing import Any
 
 from dualfit.graph.checks import Shape
@@ -70,15 +69,6 @@ def average_pooling(layer: Any, shape: Shape) -> Call | None:
     """The mean of each window. With padding, which must not count, the formula serves."""
     padded = any(map(any, layer.window.ends(shape[:-1])))
     return None if padded else Call("ChannelsLast", _pool("Avg", layer))
-
-
-def group_norm(layer: Any, shape: Shape) -> Call | None:
-    """torch's has both weights or neither, and refuses a group of a single value."""
-    groups = shape[-1] if layer.groups == -1 else layer.groups
-    usual = layer.axis in (-1, len(shape)) and layer.center and layer.scale
-    if not usual or math.prod(shape) == groups:
-        return None
-    return Call("ChannelsLast", Call("nn.GroupNorm", groups, shape[-1], eps=layer.epsilon))
 
 
 def _pool(kind: str, layer: Any) -> Call:

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from dualfit import activations, ops
 from dualfit.activations import SOFTMAX_OF_ONE, AnyActivation, Nonlinearity
 from dualfit.errors import SettingError
@@ -80,8 +82,8 @@ class PReLU(BuiltIn):
 
     def _alpha_shape(self, shape: OpenShape) -> Shape:
         shared = check_axes(() if self.shared_axes is None else self.shared_axes, len(shape))
-        if 0 in shared:
-            raise SettingError(f"{self.label}'s shared_axes count from 1; rows always share.")
+        if np.min(self.shared_axes or 1) < 1 or 0 in shared:  # Keras would miscount from the end
+            raise SettingError(f"{self.label}'s shared_axes count from 1, and not from the end.")
         own = [axis for axis in range(1, len(shape)) if axis not in shared]
         lengths = dict(zip(own, self._require_lengths(shape, own), strict=True))
         return tuple(lengths.get(axis, 1) for axis in range(1, len(shape)))

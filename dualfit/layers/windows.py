@@ -7,6 +7,8 @@ import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from dualfit import ops
 from dualfit.errors import SettingError
 from dualfit.graph import checks
@@ -21,6 +23,7 @@ _AXES = {1: "steps", 2: "height, width", 3: "depth, height, width"}
 
 
 def _sizes(label: str, value: Any) -> int | Shape:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     return (
         checks.shape(label, value)
         if isinstance(value, list | tuple)
@@ -34,7 +37,7 @@ def _padding(label: str, value: Any) -> str:
 
 
 def _data_format(label: str, value: Any) -> str:
-    if value != "channels_last":
+    if not isinstance(value, str) or value != "channels_last":
         wanted = "'channels_last' (move the channels there with a Permute layer)"
         raise checks.refuse(label, wanted, value)
     return "channels_last"

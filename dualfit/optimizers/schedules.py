@@ -189,6 +189,7 @@ class PolynomialDecay(LearningRateSchedule):
 
 
 def _numbers(label: str, value: Any) -> tuple[float, ...]:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     if not isinstance(value, list | tuple) or not value:
         raise checks.refuse(label, "a list of numbers", value)
     return tuple(checks.non_negative(label, each) for each in value)

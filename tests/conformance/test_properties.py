@@ -18,7 +18,7 @@ LAYERS = st.one_of(
     st.builds(
         layers.Dense,
         st.integers(3, 9),
-        st.sampled_from(sorted(BY_NAME)),
+        st.sampled_from(sorted(BY_NAME.keys() - {"glu"})),  # which needs an even width
         st.booleans(),
         kernel_regularizer=st.sampled_from([None, "l1", "l2"]),
     ),

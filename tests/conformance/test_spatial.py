@@ -66,7 +66,8 @@ def test_each_formula_gives_what_stock_keras_does(rank):
 
     x, pairs = data(rank).astype("float32"), []
     for name, settings in sweep(rank):
-        if name == "DepthwiseConv2D" and settings["strides"] == (1, 2):
+        uneven = name == "DepthwiseConv2D" and settings["strides"] == (1, 2)
+        if uneven or settings.get("output_padding") == 0:
             continue  # which TensorFlow refuses
         ours, theirs = getattr(layers, name)(**settings), getattr(keras.layers, name)(**settings)
         found = ours(x)
@@ -148,3 +149,19 @@ def test_spatial_dropout_drops_whole_channels(layer):
     assert (found == found[:, :1, :1]).all()
     assert set(found.ravel()) == {0, 2}
     assert len(np.unique(found[:, 0, 0], axis=0)) > 30  # each row and channel has its own fate
+
+
+@pytest.mark.needs("tensorflow", "torch")
+def test_weights_are_copied_into_a_module_whole_or_not_at_all():
+    import keras
+    from torch import nn
+
+    import stock_torch
+
+    case = CASES["plain_convnet"]
+    theirs, module, x = case.model(keras), case.model().to_torch(), case.data()[0].astype("float32")
+    dualfit.copy_weights(theirs, module)
+    assert gap([stock_torch.predict(module, x)], [theirs(x).numpy()]) < 1e-5
+    theirs = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3), keras.layers.PReLU()])
+    with pytest.raises(SettingError, match="PReLU"):
+        dualfit.copy_weights(theirs, nn.Sequential(nn.Linear(4, 3), nn.PReLU(3)))

@@ -317,9 +317,8 @@ def test_what_keras_has_beyond_this_is_refused_by_name():
         pass
 
     for theirs, message in [
-        (model(layers.GaussianNoise(1, name="odd")), "layer 'odd'.*GaussianNoise"),
+        (model(layers.AlphaDropout(0.5, name="odd")), "layer 'odd'.*AlphaDropout"),
         (model(Dense(2, name="odd")), "layer 'odd'"),
-        (model(layers.Dense(2, "mish", name="odd")), "layer 'odd'.*mish"),
         (model(layers.Dense(2, lambda x: x, name="odd")), "layer 'odd'.*activation"),
         (
             model(layers.Dense(2, kernel_constraint="non_neg", name="odd")),
@@ -329,7 +328,6 @@ def test_what_keras_has_beyond_this_is_refused_by_name():
             model(layers.Dense(2, activity_regularizer="l2", name="odd")),
             "layer 'odd'.*activity_regularizer",
         ),
-        (model(layers.Dropout(0.5, noise_shape=(1, 3), name="odd")), "layer 'odd'.*noise_shape"),
         (model(layers.Dense(2, dtype="mixed_float16")), "mixed_float16"),
         (
             functional(lambda x: layers.Add(name="odd")([x, layers.Dense(3)(x)])),

@@ -53,6 +53,12 @@ def test_each_setting_of_each_description(kind):
         "scale": 0.5,
         "target_shape": (2,),
         "dims": (2, 1),
+        "filters": 2,
+        "kernel_size": 2,
+        "stddev": 0.5,
+        "first_decay_steps": 3,
+        "boundaries": [3],
+        "values": [0.5, 0.25],
     }
     if kind.__name__ == "Optimizer":
         kind = dualfit.SGD

@@ -279,3 +279,14 @@ def other_noise(k):
         L.GaussianDropout(0.2),
         L.Dense(2),
     ]
+
+
+def plain_convnet(k):
+    """In torch it is an nn.Sequential."""
+    L = k.layers
+    return [L.Conv2D(3, (3, 2), activation="relu"), L.MaxPooling2D(), L.Flatten(), L.Dense(2)]
+
+
+def frozen_start(k):
+    L = k.layers
+    return [L.Conv2D(4, 2, trainable=False), L.GroupNormalization(2), L.Flatten(), L.Dense(2)]

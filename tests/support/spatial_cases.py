@@ -34,5 +34,7 @@ def sweep(rank):
         yield "Conv1D", {"filters": 2, "kernel_size": 3, "padding": "causal", "dilation_rate": 2}
         yield "Conv1D", {"filters": 2, "kernel_size": 3, "padding": "causal", "strides": 2}
     if rank == 2:
+        even = {"kernel_size": 2, "strides": 2, "padding": "same", "output_padding": 0}
+        yield "Conv2DTranspose", even | {"filters": 2}
         yield "UpSampling2D", {"size": (2, 3), "interpolation": "bilinear"}
         yield "DepthwiseConv2D", {"kernel_size": 2, "strides": (1, 2)}

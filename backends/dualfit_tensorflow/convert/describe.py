@@ -133,7 +133,7 @@ def _add_layer(chain: Chain, layer: Any, exact: bool) -> None:
         raise SettingError("its code cannot be read")
     kind, config = _stock(layer, keras.layers, Layer), layer.get_config()
     if config.get("data_format") == "channels_first":
-        raise SettingError("it flattens channels first")
+        raise SettingError("it has channels first")
     if "axis" in config:
         config["axis"] = np.squeeze(config["axis"]).tolist()
     if "activation" in config and not isinstance(config["activation"], str):

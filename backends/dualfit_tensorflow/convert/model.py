@@ -159,6 +159,11 @@ class ModelWriter:
             for weight in layer.own_weights
             if (regularizer := self._regularizer(weight))
         }
+        if layer.settings.get("activation") == "glu":
+            raise SettingError(
+                f"Keras cannot tell that glu halves {layer.label}'s output; use "
+                "Lambda(activations.glu) after the layer."
+            )
         if isinstance(activation := layer.settings.get("activation"), Layer):
             changes["activation"] = self._write(activation, False)
         elif callable(activation):
@@ -219,8 +224,9 @@ def scaling_variance(variance: Any) -> Array:
 
 def _regularizer_setting(layer: Layer, weight: Variable) -> str:
     """Return the name of the argument that gives a built-in layer's weight its regularizer."""
-    name = f"{weight.name.removesuffix('_kernel')}_regularizer"
-    return name if name in layer.settings else "depthwise_regularizer"
+    if weight.name == "kernel" and "depthwise_regularizer" in layer.settings:
+        return "depthwise_regularizer"
+    return f"{weight.name.removesuffix('_kernel')}_regularizer"
 
 
 def _called(graph: Graph) -> list[Layer]:

@@ -176,4 +176,5 @@ def module_calls(layer: Layer, shape: Shape) -> list[Call]:
     calls = [call for call in map(network.module_call, graph.nodes) if call]
     # A module among the ops of a formula, such as the relu in hard_sigmoid, is not the layer.
     whole = calls and len(calls) == len(graph.nodes)
-    return calls if whole else [Call(type(layer).__name__)]
+    given = {k: v for k, v in layer.given().items() if k == "activation"}
+    return calls if whole else [Call(type(layer).__name__, **given)]

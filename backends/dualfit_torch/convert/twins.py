@@ -16,9 +16,10 @@ from dualfit_torch.convert.build import Plan, module_of
 from dualfit_torch.convert.chain import Link, chain
 from dualfit_torch.layers import LAYERS, place_of, row_of
 from dualfit_torch.layouts import Place
+from dualfit_torch.standalone import ChannelsLast
 
 _CURE = "pass the result of to_torch(), or a port with the same layers"
-_HOLDERS = nn.Linear | nn.BatchNorm1d | nn.LayerNorm | nn.Embedding
+_HOLDERS = nn.Linear | nn.BatchNorm1d | nn.LayerNorm | nn.Embedding | ChannelsLast
 
 
 def places_in(module: Any, blueprint: Blueprint, plan: Plan) -> dict[Variable, Place]:
@@ -41,10 +42,20 @@ def places_in(module: Any, blueprint: Blueprint, plan: Plan) -> dict[Variable, P
     return {w: places[w]._replace(path=path) for w, path in zip(learned, named, strict=True)}
 
 
+def _holds_weights(module: nn.Module) -> bool:
+    return isinstance(module, _HOLDERS) and bool(module.state_dict())
+
+
 def twins(layers: Sequence[Layer], links: list[Link]) -> dict[Variable, Place]:
     """Find each weight of a chain's layers among some links, going by order and shape."""
-    holders = [link for link in links if isinstance(link.module, _HOLDERS)]
-    owners = [layer for layer in layers if type(layer) in LAYERS and row_of(layer).weights]
+    holders = [link for link in links if _holds_weights(link.module)]
+    owners = [layer for layer in layers if type(layer) in LAYERS and parameters_of(layer)]
+    for layer in owners:
+        if not row_of(layer).weights:
+            raise SettingError(
+                f"A {type(layer).__name__}'s weights cannot be found in a module that was written "
+                "by hand; use the result of to_torch()."
+            )
     if len(holders) != len(owners):
         raise SettingError(
             f"The module has {len(holders)} layers with weights, the model {len(owners)}; {_CURE}."
@@ -53,7 +64,7 @@ def twins(layers: Sequence[Layer], links: list[Link]) -> dict[Variable, Place]:
     for layer, link in zip(owners, holders, strict=True):
         for weight in parameters_of(layer):
             place = places[weight] = place_of(link.name, layer, weight)
-            twin = getattr(link.module, row_of(layer).weights[weight.name], None)
+            twin = link.module.state_dict().get(row_of(layer).weights[weight.name])
             if twin is None or tuple(twin.shape) != place.shape_of(weight):
                 raise SettingError(
                     f"The module's layer {link.name!r} has nothing to match a {weight.name} of "
