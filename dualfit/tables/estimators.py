@@ -21,7 +21,7 @@ from dualfit.tables.columns.cells import Notation
 from dualfit.tables.columns.changes import warn_of
 from dualfit.tables.columns.frames import RawTable, raw_table
 from dualfit.tables.columns.kinds import Reader
-from dualfit.tables.columns.learning import Purpose, learn
+from dualfit.tables.columns.learning import MAX_INPUTS, Purpose, learn
 from dualfit.tables.columns.plan import ColumnPlan
 from dualfit.tables.columns.values import Table, Values
 from dualfit.tables.fitting import blend, continuing, lines
@@ -85,6 +85,11 @@ class _DenseEstimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(x, Table):
             return x
         raw = raw_table(x)
+        if len(raw.columns) > MAX_INPUTS:
+            raise DataError(
+                f"X has {len(raw.columns):,} columns, past the limit of {MAX_INPUTS:,} inputs; "
+                "leave some out."
+            )
         names = raw.checked_names()
         self._check_shape(raw, first=True)
         reader = Reader(raw.columns, Notation(strict=False))

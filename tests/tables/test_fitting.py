@@ -185,6 +185,14 @@ def test_many_copies_of_a_few_rows_count_as_many():
         assert_allclose(found[:, 1], [0.95, 0.1], atol=0.02)
 
 
+def test_the_limit_on_inputs_is_named(monkeypatch):
+    with pytest.raises(DataError, match="32,769 columns, past the limit of 32,768"):
+        DenseRegressor().fit(np.zeros((2, 2**15 + 1)), [1, 2])
+    monkeypatch.setattr("dualfit.tables.columns.learning.MAX_INPUTS", 3)
+    with pytest.raises(DataError, match=r"4 inputs, past the limit of 3.*'city' gives 4"):
+        DenseRegressor().fit(pd.DataFrame({"city": list("abcd") * 3}), range(12))
+
+
 def test_a_wide_table_costs_by_its_smaller_side(monkeypatch):
     sizes = []
     for name in ("eigh", "svd"):
