@@ -21,7 +21,7 @@ from dualfit.tables.columns.kinds import Reader
 from dualfit.tables.columns.names import counted, listed
 from dualfit.tables.columns.plan import Column, ColumnPlan
 from dualfit.tables.columns.values import Values
-from dualfit.tables.reading.options import REMEMBERED
+from dualfit.tables.reading.options import SAVED
 
 WINDOW_VALUES, WINDOW_ROWS = 2**22, 256  # the least that is prepared at a time
 
@@ -161,9 +161,7 @@ class TableModel:
             and all(
                 isinstance(w, str) for w in [*model.targets, *model.missing, *model.class_labels()]
             )
-            and all(
-                type(value) is REMEMBERED[name] for name, value in (model.options or {}).items()
-            )
+            and all(type(value) is SAVED[name] for name, value in (model.options or {}).items())
             and all(type(place) is int and 0 <= place < model.width for place in places)
         )
         if not sound:

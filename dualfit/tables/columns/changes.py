@@ -123,11 +123,7 @@ def _number_changes(name: str, values: Values, seen: Seen, limited: bool) -> lis
 
     data = values.data
     far = (data < seen.far_low) | (data > seen.far_high)
-    present = np.count_nonzero(~np.isnan(data))
-    unusual = np.count_nonzero((data < seen.usual_low) | (data > seen.usual_high))
-    # Later dates are what a model is for.
-    moved = unusual >= SHIFTED * present or _has_shrunk(data, seen)
-    shifted = values.kind != "date" and present >= ENOUGH_ROWS and moved
+    shifted = values.kind != "date" and _has_moved(data, seen)  # later dates are to be expected
     if limited and not (shifted or far.any()) and seen.low >= 0 and (data < 0).any():
         return [
             f"{name} goes down to {written(np.nanmin(data))}, but was never negative in the fit."
@@ -144,6 +140,15 @@ def _number_changes(name: str, values: Values, seen: Seen, limited: bool) -> lis
         f"{name} lies far outside the fit's {span} in {counted(far.sum(), 'row')}, as far as "
         f"{written(furthest)}{used if limited else ''}."
     ]
+
+
+def _has_moved(data: Array, seen: Seen) -> bool:
+    """Whether a column as a whole lies elsewhere than in the fit."""
+    present = np.count_nonzero(~np.isnan(data))
+    if present < ENOUGH_ROWS:
+        return False
+    unusual = np.count_nonzero((data < seen.usual_low) | (data > seen.usual_high))
+    return bool(unusual >= SHIFTED * present) or _has_shrunk(data, seen)
 
 
 def _has_shrunk(data: Array, seen: Seen) -> bool:

@@ -8,7 +8,7 @@ from dualfit.errors import SettingError
 from dualfit.tables.columns.numbers import GROUP_MARKS
 
 REMEMBERED = {"sep": str, "skip_rows": int, "header": bool, "encoding": str, "sheet": str}
-REMEMBERED["signature"] = int
+SAVED = REMEMBERED | {"signature": int}
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", " ": "space", "comma": ",", "semicolon": ";"}
 
@@ -65,7 +65,7 @@ class Format:
         return given | {"signature": signature} if given else {}
 
     def _is_given(self, name: str) -> bool:
-        return hasattr(self, name) and getattr(self, name) is not getattr(Format, name)
+        return getattr(self, name) is not getattr(Format, name)
 
     def completed(self, earlier: dict[str, Any]) -> Self:
         """Return these options, with those that are not given taken from an earlier file's."""

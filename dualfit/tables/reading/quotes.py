@@ -15,6 +15,11 @@ WIDE = 4  # so many cells in each of three lines is no accident, even without fi
 _END = "\x03"  # stands for the line after the last
 
 
+def split_lines(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    """Split lines into cells. Skipping spaces lets a quote that follows ", " open a cell."""
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
 class Quotes:
     """Follows the quotes in a file, and keeps the numbers of the lines in which one stays open."""
 
@@ -75,7 +80,7 @@ class Quotes:
         return line
 
     def _split(self, line: str) -> Row:
-        cells = next(csv.reader([line], delimiter=self._separator, skipinitialspace=True), [])
+        cells = next(split_lines([line], self._separator), [])
         return [cell.strip() for cell in cells]
 
     def _is_a_row(self, line: str, above: str, below: str) -> bool:

@@ -12,7 +12,7 @@ import webencodings
 from dualfit.errors import DataError
 from dualfit.tables.columns.names import counted
 from dualfit.tables.reading.options import Format
-from dualfit.tables.reading.quotes import Quotes
+from dualfit.tables.reading.quotes import Quotes, split_lines
 from dualfit.tables.reading.sheet import Row, Sheet, sheet_of
 
 MAX_CELL = 2**24  # characters
@@ -36,10 +36,11 @@ def read_text(name: str, content: bytes, form: Format) -> Sheet:
         lines = (line.replace("\t", " ").strip() for line in lines)
     comments, sample = _start(lines)
     separator = form.separator or _choose_separator(sample)
+    character = " " if separator == "space" else separator
     # Some programs write the header as a comment.
-    width = _usual_width(sample, separator)[0]
+    width = _usual_width(sample, character)[0]
     # And a table's first rows may begin with "#1" and "#2".
-    split = (_split(line.strip(), separator) for line in comments)
+    split = (next(split_lines([line.strip()], character), []) for line in comments)
     names = [row for row in split if len(row) == width]
     numbered = [row for row in names if row[0][1:2].isdecimal()]
     names = [row for row in names if not row[0][1:2].isdecimal()][-1:] + numbered
@@ -47,7 +48,7 @@ def read_text(name: str, content: bytes, form: Format) -> Sheet:
     if count := len(comments) - len(names):
         notes.append(f"Left out {counted(count, 'line')} of comments above the table.")
     sheet = sheet_of(
-        itertools.chain(names, _rows(itertools.chain(sample, lines), separator, notes))
+        itertools.chain(names, _rows(itertools.chain(sample, lines), character, notes))
     )
     sheet.separator, sheet.notes = separator, [*notes, *sheet.notes]
     return sheet
@@ -83,22 +84,9 @@ def _start(lines: Iterator[str]) -> tuple[list[str], list[str]]:
     return (comments, sample) if sample else ([], comments)
 
 
-def _reader(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    # Skipping spaces lets a quote that follows ", " open a cell.
-    return csv.reader(lines, delimiter=_character(separator), skipinitialspace=True)
-
-
-def _character(separator: str) -> str:
-    return " " if separator == "space" else separator
-
-
-def _split(line: str, separator: str) -> Row:
-    return next(_reader([line], separator), [])
-
-
 def _usual_width(sample: list[str], separator: str) -> tuple[int, float]:
     """Return the commonest number of cells above 1, and the share of the rows that have it."""
-    widths = [len(row) for row in _reader(sample, separator) if row]
+    widths = [len(row) for row in split_lines(sample, separator) if row]
     commonest = collections.Counter(width for width in widths if width > 1).most_common(1)
     return (commonest[0][0], commonest[0][1] / len(widths)) if commonest else (1, 0.0)
 
@@ -116,8 +104,8 @@ def _choose_separator(sample: list[str]) -> str:
 
 
 def _rows(lines: Iterable[str], separator: str, notes: list[str]) -> Iterator[Row]:
-    quotes = Quotes(_character(separator))
-    yield from _reader(quotes.mended(lines), separator)
+    quotes = Quotes(separator)
+    yield from split_lines(quotes.mended(lines), separator)
     if quotes.opened:
         raise DataError(f"A quote opens in line {quotes.opened:,} and never closes; check it.")
     if quotes.strays:
