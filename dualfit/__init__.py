@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from dualfit import (
     activations,
     callbacks,
+    constraints,
     datasets,
     initializers,
     layers,
@@ -117,6 +118,7 @@ __all__ = [
     "activations",
     "callbacks",
     "compare",
+    "constraints",
     "copy_weights",
     "datasets",
     "diagnose",

@@ -174,6 +174,15 @@ class Orthogonal(Initializer):
         return (matrix if flat[0] >= flat[1] else matrix.T).reshape(shape)
 
 
+class Adjusted:
+    """The base for a layer's own change to what an initializer draws."""
+
+    def __init__(self, rule: Initializer) -> None:
+        self.rule = rule
+        if hasattr(rule, "seed"):  # which is how a Variable tells that it draws at random
+            self.seed = rule.seed
+
+
 _ALIASES = {"normal": "random_normal", "uniform": "random_uniform", "zero": "zeros", "one": "ones"}
 
 

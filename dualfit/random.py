@@ -97,6 +97,11 @@ def randint(shape: Any, minval: int, maxval: int, dtype: Any = "int32", seed: Se
     return ops.cast(ops.minimum(drawn, count - 1) + minval, dtype)
 
 
+def dropout_factors(shape: Any, rate: float, dtype: Any, seed: Seed) -> Value:
+    """Draw what dropout multiplies by: 0 for a share `rate`, and 1 / (1 - rate) for the rest."""
+    return _standard("dropout", shape, dtype, seed, rate)
+
+
 @checks.strict
 def dropout(inputs: Value, rate: float, noise_shape: Any = None, seed: Seed = None) -> Value:
     """Zero a share `rate` of some values, and scale the rest by 1 / (1 - rate)."""
@@ -104,4 +109,4 @@ def dropout(inputs: Value, rate: float, noise_shape: Any = None, seed: Seed = No
     if noise_shape is not None:  # None in it stands for the inputs' own length
         lengths = zip(noise_shape, shape[len(shape) - len(noise_shape) :], strict=True)
         shape = tuple(own if given is None else given for given, own in lengths)
-    return ops.multiply(inputs, _standard("dropout", shape, None, seed, rate)) if rate else inputs
+    return ops.multiply(inputs, dropout_factors(shape, rate, None, seed)) if rate else inputs

@@ -7,6 +7,7 @@ from dualfit.graph import unsupported
 from dualfit.graph.checks import NonNegative
 from dualfit.graph.description import Description, resolve
 from dualfit.graph.tensors import Value
+from dualfit.graph.tracing import is_own_function
 
 __all__ = ["L1", "L1L2", "L2", "Regularizer", "get"]
 __getattr__ = unsupported.explain(__name__)
@@ -53,9 +54,9 @@ l1, l2, l1_l2 = L1, L2, L1L2
 
 def get(identifier: Any, label: str = "regularizer") -> Any:
     """Return the regularizer that an object, a name, a config or a function stands for."""
-    if identifier is None or (callable(identifier) and not isinstance(identifier, type)):
+    if identifier is None or is_own_function(identifier):
         return identifier
-    return resolve(Regularizer, label, identifier)
+    return resolve(Regularizer, label, identifier, {"l1_l2": "L1L2"})
 
 
 def factors(regularizer: object) -> tuple[float, float] | None:

@@ -53,7 +53,7 @@ class Block:
     rows: Array  # (steps, members, batch): indices into the data
     row_weights: Array  # (losses, steps, members, batch), with the loss's reduction folded in
     sizes: Array  # (steps, members): how many of the rows are real; they come first
-    rates: Array  # (steps, members, 3): see Optimizer.rates
+    rates: Array  # (steps, members, 3 or more): see Optimizer.rates
     offsets: Array  # (steps, members, noises): see noise_pool
     marks: Array  # rising counts of steps after which the state is wanted; the last is all of them
     keep_outputs: bool

@@ -9,7 +9,16 @@ from dualfit.porting.findings import Finding
 from dualfit.tables.model import TableModel
 
 MODULES = ["layers", "activations", "losses", "metrics", "optimizers", "optimizers.schedules"]
-MODULES += ["callbacks", "initializers", "regularizers", "random", "saving", "utils", "datasets"]
+MODULES += [
+    "callbacks",
+    "initializers",
+    "regularizers",
+    "constraints",
+    "random",
+    "saving",
+    "utils",
+    "datasets",
+]
 SECTIONS = {
     "Models": [
         "Model",
@@ -48,6 +57,9 @@ INNER = """
     take_ownership take_weight totals truncate type_name unbuilt_on_error unchanged_on_error update
     values operate compute_dtype variable_dtype variables trainable_variables
     non_trainable_variables nonlinearity refresh forget_traces
+    takes_mask has_own_mask_rule forget_losses own_functions open_lengths spelled_out outputs_like
+    has_native_form masked portable slot_start rate_count at has_hook batch_interval undraw
+    momentum_decay momentum_product
 """
 BASES = ("Exchangeable", "Network", "_DenseEstimator")  # whose methods are listed with their heir
 

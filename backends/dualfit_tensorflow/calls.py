@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dualfit.constraints import Constraint
 from dualfit.graph.description import is_built_in
 from dualfit.initializers import Initializer
 from dualfit.layers.base import Layer
@@ -19,11 +20,12 @@ NAMES = {**vars(standalone), "np": np, "bool": bool}
 _HOMES = {
     Initializer: "initializers",
     Regularizer: "regularizers",
+    Constraint: "constraints",
     LearningRateSchedule: "optimizers.schedules",
 }
 
 
-def layer_call(layer: Layer, **changes: Any) -> Call:
+def layer_call(layer: Layer, /, **changes: Any) -> Call:
     """Return the call that makes a layer."""
     settings = keras_arguments(layer.given() | changes)
     required = [name for name, field in layer.setting_fields.items() if field.default is MISSING]
@@ -31,7 +33,7 @@ def layer_call(layer: Layer, **changes: Any) -> Call:
     if "pool_size" in layer.settings:  # which some of Keras's have no default for
         settings.pop("pool_size", None)
         first = [layer.settings["pool_size"]]
-    for name in ("input_shape", "input_dim", "convention"):
+    for name in ("input_shape", "input_dim", "input_length", "convention", "forward_layer"):
         settings.pop(name, None)
     return Call(f"keras.layers.{type(layer).__name__}", *first, **settings)
 

@@ -46,7 +46,9 @@ class Loop:
             spec((marks,), "int32"),
             # By step, in two tensors, as each costs as much to pass as a few steps do to take:
             spec((steps, batch + 1 + len(self.pools)), "int32"),  # rows, size and offsets
-            spec((steps, 3 + batch * len(recipe.loss_weights)), dtype),  # rates and row weights
+            spec(
+                (steps, recipe.rate_count + batch * len(recipe.loss_weights)), dtype
+            ),  # rates and row weights
             *map(spec_of, data),
         )
 
@@ -104,7 +106,8 @@ class Loop:
 
     def _loop(self, state: Any, marks: Any, whole: Any, real: Any, data: Any, pools: Any) -> Any:
         _, sizes, offsets = tf.split(whole, [self.batch, 1, len(self.pools)], 1)
-        rates, *row_weights = tf.split(real, [3] + [self.batch] * len(self.recipe.loss_weights), 1)
+        widths = [self.recipe.rate_count] + [self.batch] * len(self.recipe.loss_weights)
+        rates, *row_weights = tf.split(real, widths, 1)
         steps, feeds = marks[-1], len(self.recipe.feeds)
         batches = Batch(data[:feeds], data[feeds:], row_weights, sizes, rates, offsets)
 
@@ -155,7 +158,7 @@ class Loop:
         else:
             branches = (lambda: differentiate(self.batch), lambda: differentiate(self.short))
             weights, gradient, *made = tf.cond(batch.size[0] == self.batch, *branches)
-        return self.step.update([weights, *state[1:]], gradient, batch.rates), made
+        return self.step.update([weights, *state[1:]], gradient, batch.rates, self.xla), made
 
 
 def _pad(values: tf.Tensor, rows: int) -> tf.Tensor:

@@ -35,6 +35,7 @@ class Step:
         self.recipe, self.program = recipe, program
         self.clipping = Program(recipe.clipping, recipe.dtype)
         self.rule = Program(recipe.update, recipe.dtype)
+        self.constraints = recipe.constraints and Program(recipe.constraints, recipe.dtype)
 
     def differentiate(
         self, flat: tf.Tensor, batch: Batch, noise: list[tf.Tensor], xla: bool
@@ -60,9 +61,18 @@ class Step:
             flat = _flatten(list(weights.values()), xla)
         return flat, _flatten(pieces, xla), tf.stack(terms), results["outputs"]
 
-    def update(self, state: list[tf.Tensor], gradient: tf.Tensor, rates: tf.Tensor) -> Any:
+    def update(
+        self, state: list[tf.Tensor], gradient: tf.Tensor, rates: tf.Tensor, xla: bool
+    ) -> Any:
         """Return the next state."""
-        return self.rule({}, [*state, gradient, *tf.unstack(rates)])
+        flat, *slots = self.rule({}, [*state, gradient, *tf.unstack(rates)])
+        if self.constraints:
+            weights = weights_of(self.recipe, flat)
+            limited = [parameter.variable for parameter in self.recipe.constrained]
+            allowed = self.constraints({}, [weights[variable] for variable in limited])
+            weights.update(zip(limited, allowed, strict=True))
+            flat = _flatten(list(weights.values()), xla)
+        return [flat, *slots]
 
 
 def _flatten(parts: list[tf.Tensor], xla: bool) -> tf.Tensor:

@@ -47,7 +47,9 @@ def bind(kernel: Kernel, tensor_of: Callable[[View], Tensor]) -> Replay:
             return functools.partial(
                 writer, *args, **kwargs, **dict(zip(keywords, results, strict=True))
             )
-    return functools.partial(_compute_and_copy, kernel.op, args, kwargs, results)
+    # oneDNN's LSTM keeps what its backward pass needs only while gradients are on.
+    op = torch.enable_grad()(kernel.op._op) if name == "mkldnn_rnn_layer" else kernel.op
+    return functools.partial(_compute_and_copy, op, args, kwargs, results)
 
 
 def _compute_and_copy(op: Any, args: Any, kwargs: Any, results: list[Tensor | None]) -> None:

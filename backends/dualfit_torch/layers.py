@@ -8,18 +8,20 @@ from torch import Tensor, nn
 from dualfit import layers
 from dualfit.errors import SettingError
 from dualfit.graph.checks import Array, Shape
-from dualfit.graph.shapes import check_axes
+from dualfit.graph.shapes import OpenShape, check_axes
 from dualfit.graph.variables import Variable
 from dualfit.layers import Layer
+from dualfit.layers.recurrent import Recurrent
 from dualfit.porting.code import Call
 from dualfit_torch import spatial, standalone
 from dualfit_torch.layouts import Place
+from dualfit_torch.ops import ACTIVATIONS
 
 
 class Row(NamedTuple):
     """`call` makes the module for a layer and the shape of a row; or None, to use its formula."""
 
-    call: Callable[[Any, Shape], Call | None]
+    call: Callable[[Any, Any], Call | None]
     weights: Mapping[str, str] = {}  # torch's name for each of Keras's
     modules: tuple[type[nn.Module], ...] = ()  # those that `describe` takes
     describe: Callable[[Any], Layer] | None = None
@@ -75,6 +77,28 @@ def _from_standardize(module: standalone.Standardize) -> Layer:
     return layers.Normalization(-1, mean, divisor**2)
 
 
+def _recurrent(layer: Recurrent, shape: OpenShape) -> Call | None:
+    """Return the module for a layer whose activations have modules too."""
+    settings: dict[str, Any] = {}
+    names = ("activation", "recurrent_activation")
+    for name, given, usual in zip(names, layer.activations, ("tanh", "sigmoid"), strict=False):
+        if not isinstance(given, str) or given not in _WITHIN_RECURRENCE:
+            return None
+        if given != usual:
+            settings[name] = Call(_WITHIN_RECURRENCE[given])
+    flags = ("return_sequences", "return_state", "go_backwards", "zero_output_for_mask")
+    settings |= {name: True for name in (*flags, "reset_after") if layer.settings.get(name)}
+    settings |= {} if layer.use_bias else {"use_bias": False}
+    return Call("KerasRNN", layer.gates, shape[-1], layer.units, **settings)
+
+
+_WITHIN_RECURRENCE = {"linear": "nn.Identity", "elu": "nn.ELU"}
+_WITHIN_RECURRENCE |= {
+    name: ACTIVATIONS[name]().target for name in ("tanh", "sigmoid", "relu", "selu", "silu", "gelu")
+}
+_RECURRENT = Row(
+    _recurrent, {"kernel": "weight_ih", "recurrent_kernel": "weight_hh", "bias": "bias"}
+)
 _AFFINE = {"gamma": "weight", "beta": "bias"}
 _CONV = {"kernel": "0.weight", "bias": "0.bias"}
 _SEPARABLE = {"depthwise_kernel": "0.weight", "pointwise_kernel": "1.weight", "bias": "1.bias"}
@@ -105,7 +129,7 @@ LAYERS: dict[type[Layer], Row] = {
     ),
     layers.LayerNormalization: Row(_layer_norm, _AFFINE, (nn.LayerNorm,), _from_layer_norm),
     layers.Normalization: Row(
-        lambda layer, shape: Call("Standardize", shape),
+        lambda layer, shape: None if None in shape else Call("Standardize", shape),
         modules=(standalone.Standardize,),
         describe=_from_standardize,
     ),
@@ -129,6 +153,11 @@ LAYERS: dict[type[Layer], Row] = {
     **_each_rank("ZeroPadding{}D", FORMULA),
     **_each_rank("Cropping{}D", FORMULA),
     **_each_rank("SpatialDropout{}D", FORMULA),
+    layers.SimpleRNN: _RECURRENT,
+    layers.GRU: _RECURRENT,
+    layers.LSTM: _RECURRENT,
+    layers.Masking: FORMULA,
+    layers.RepeatVector: FORMULA,
     layers.GaussianNoise: FORMULA,
     layers.GaussianDropout: FORMULA,
     layers.PReLU: FORMULA,

@@ -53,3 +53,10 @@ class Place(NamedTuple):
             return Name(f"{parameter}.mT")
         flat = Call("torch.reshape", parameter, self._flat)
         return Call("torch.reshape", Call("torch.swapaxes", flat, 0, 2), self.kernel)
+
+    def laid_out(self, values: Name | Call) -> Any:
+        """Return the code for `lay_out`."""
+        if not self.kernel:
+            return values
+        flat = Call("torch.reshape", values, self._flat[::-1])
+        return Call("torch.reshape", Call("torch.swapaxes", flat, 0, 2), self._torch_shape)

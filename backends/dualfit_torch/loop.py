@@ -46,7 +46,7 @@ class Loop:
         )
         self.row_weights = [stage((batch,)) for _ in recipe.loss_weights]
         self.outputs = list(map(stage_like, recipe.outputs))
-        self.terms, self.rates = stage((len(recipe.loss_weights) + 1,)), stage((3,))
+        self.terms, self.rates = stage((len(recipe.loss_weights) + 1,)), stage((recipe.rate_count,))
         # Row n of each of these is the noise that starts at offset n of its pool.
         self.pools = []
         for noise, tensor in zip(recipe.noises, self.noise, strict=True):
@@ -62,7 +62,8 @@ class Loop:
         for tensor in (*shared, self.rates):
             values = torch.linspace(0.25, 0.5, tensor.numel(), device=tensor.device)
             tensor.copy_(values.view(tensor.shape))
-        fused = fused_update(self.recipe.optimizer, self.state, self.gradient, self.rates)
+        rule = None if self.recipe.constraints else self.recipe.optimizer
+        fused = fused_update(rule, self.state, self.gradient, self.rates)
         calls = Tape(self.step.update, shared, [self.rates], row_axis=2, shortcut=fused).calls
         self.gradient.zero_()  # and it stays so for what does not train
         return calls

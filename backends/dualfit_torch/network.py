@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from dualfit.graph.graphs import Graph
 from dualfit.graph.lowering import layer_of, op_name
-from dualfit.graph.shapes import known
+from dualfit.graph.shapes import row_shape
 from dualfit.graph.tensors import Node
 from dualfit.graph.trees import Tree
 from dualfit.graph.variables import Variable
@@ -24,6 +24,7 @@ from dualfit.porting.code import (
     Name,
     Namer,
     Statement,
+    subscripts,
 )
 from dualfit_torch import standalone
 from dualfit_torch.layers import place_of, row_of
@@ -42,7 +43,7 @@ NAMES = {
 def module_call(node: Node) -> Call | None:
     """Return the call that makes a node's module, if it has one."""
     if layer := layer_of(node):
-        return row_of(layer).call(layer, known(node.inputs[0].dims))
+        return row_of(layer).call(layer, row_shape(node.inputs[0].dims))
     if (name := op_name(node)) not in ACTIVATIONS:
         return None
     settings = dict(node.kwargs)
@@ -58,7 +59,10 @@ class Members:
         self.calls: dict[str, Call] = {}
         self.places: dict[Variable, Place] = {}
         self.values: dict[str, np.ndarray[Any, Any]] = {}  # of the buffers that are no weights
-        self._call, self._name = call, Namer([*dir(nn.Module), "training", "losses", "plan"])
+        self._call, self._name = (
+            call,
+            Namer([*dir(nn.Module), "training", "losses", "masks", "plan"]),
+        )
         self._known: dict[object, Name] = {}
         for node in (node for graph in graphs for node in graph.nodes if layer_of(node)):
             self.module(node)  # first, so that ops find their weights in them
@@ -76,7 +80,7 @@ class Members:
             return None
         if layer is None:
             return self._add((call.target, call.args, *call.kwargs.items()), op_name(node), call)
-        shape = known(node.inputs[0].dims)
+        shape = row_shape(node.inputs[0].dims)
         has_parameters = bool(row_of(layer).weights)
         key = layer if has_parameters else (layer, shape)
         if key not in self._known:
@@ -84,7 +88,7 @@ class Members:
             self.note_weights(found.removeprefix("self."), layer, shape)
         return self._known[key]
 
-    def note_weights(self, path: str, layer: Any, shape: tuple[int, ...]) -> None:
+    def note_weights(self, path: str, layer: Any, shape: Any) -> None:
         """Note where a layer's module keeps its weights."""
         for weight in layer.own_weights:
             if not weight.is_statistic:
@@ -140,17 +144,18 @@ def statements(
             else value
         )
 
-    def apply(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Name:
+    def apply(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
         kind = op_name(node)
         operands = [operand(value, kind in TAKE_NUMBERS) for value in args]
         if module := members.module(node):
-            value, stem = Call(module, *operands), module.rpartition(".")[2]
+            extras = {k: v for k, v in kwargs.items() if k != "training"} if layer_of(node) else {}
+            value, stem = Call(module, *operands, **extras), module.rpartition(".")[2]
         elif kind in MAKERS:
             value, stem = MAKERS[kind](members.like(), *operands, **kwargs), kind
         else:
             value, stem = OPS[kind or ""](*operands, **kwargs), kind
         body.append(Assign(target := name(stem), value))
-        return target
+        return subscripts(target, node.outputs)
 
     values = graph.run(inputs, apply)
     for weight, tensor in graph.updates.items():

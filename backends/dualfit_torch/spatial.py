@@ -3,6 +3,7 @@
 from typing import Any
 
 from dualfit.graph.checks import Shape
+from dualfit.graph.shapes import OpenShape
 from dualfit.layers.windows import Ends, Window
 from dualfit.porting.code import Call
 
@@ -58,8 +59,10 @@ def conv_transpose(layer: Any, shape: Shape) -> Call:
     return Call("ChannelsLast", module, **_widths("after", rest))
 
 
-def max_pooling(layer: Any, shape: Shape) -> Call:
-    """The largest in each window."""
+def max_pooling(layer: Any, shape: OpenShape) -> Call | None:
+    """The largest in each window. With strides, the padding of "same" depends on the lengths."""
+    if None in shape and layer.padding == "same" and max(layer.window.strides) > 1:
+        return None
     padding = _widths("before", layer.window.ends(shape[:-1]))
     fill = {"fill": Call("float", "-inf")} if padding else {}
     return Call("ChannelsLast", _pool("Max", layer), **padding, **fill)

@@ -90,6 +90,119 @@ class KerasBatchNorm(nn.BatchNorm1d):
         return torch.batch_norm(rows, *settings).reshape(input.shape)
 
 
+class KerasRNN(nn.Module):
+    """Keras's SimpleRNN, GRU or LSTM, by its number of gates, in Keras's order.
+
+    Unlike torch's own, it takes any activations, a mask, and dropout's factors.
+    """
+
+    def __init__(
+        self,
+        gates: int,
+        features: int,
+        units: int,
+        activation: nn.Module | None = None,
+        recurrent_activation: nn.Module | None = None,
+        use_bias: bool = True,
+        reset_after: bool = False,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        zero_output_for_mask: bool = False,
+    ) -> None:
+        super().__init__()
+        self.gates, self.units, self.reset_after = gates, units, reset_after
+        self.return_sequences, self.return_state = return_sequences, return_state
+        self.go_backwards, self.zero_masked = go_backwards, zero_output_for_mask
+        self.is_plain = activation is None and recurrent_activation is None
+        self.activation = activation or nn.Tanh()
+        self.gate = recurrent_activation or nn.Sigmoid()
+        self.weight_ih = nn.Parameter(torch.zeros(gates * units, features))
+        self.weight_hh = nn.Parameter(torch.zeros(gates * units, units))
+        bias = torch.zeros((2, gates * units) if reset_after else (gates * units,))
+        self.bias = nn.Parameter(bias) if use_bias else None
+
+    def forward(
+        self,
+        x: Tensor,
+        initial_state: list[Tensor] | None = None,
+        mask: Tensor | None = None,
+        input_masks: Tensor | None = None,
+        state_masks: Tensor | None = None,
+    ) -> Any:
+        if self.go_backwards:
+            x, mask = x.flip(1), None if mask is None else mask.flip(1)
+        zeros = x.new_zeros(len(x), self.units)
+        states = initial_state or [zeros] * (2 if self.gates == 4 else 1)
+        plain = self.is_plain and mask is None and state_masks is None
+        if plain and self.gates == 4 and x.is_cpu and x.dtype == torch.float32:
+            output, states = self.fused_lstm(x, states)
+        else:
+            output, states = self.loop(x, states, mask, input_masks, state_masks)
+        return (output, *states) if self.return_state else output
+
+    def fused_lstm(self, x: Tensor, states: list[Tensor]) -> tuple[Tensor, Any]:
+        weights: list[Tensor] = [self.weight_ih, self.weight_hh]
+        if self.bias is not None:
+            weights += [self.bias, torch.zeros_like(self.bias)]
+        start, biased = [state[None] for state in states], self.bias is not None
+        settings = (biased, 1, 0.0, torch.is_grad_enabled(), False, True)
+        outputs, h, c = torch.lstm(x, start, weights, *settings)
+        return outputs if self.return_sequences else h[0], [h[0], c[0]]
+
+    def loop(
+        self,
+        x: Tensor,
+        states: Any,
+        mask: Any,
+        input_masks: Any,
+        state_masks: Any,
+    ) -> tuple[Tensor, Any]:
+        bias: Any = self.bias
+        two = self.reset_after and bias is not None
+        bias, state_bias = bias.unbind() if two else (bias, None)
+        driven = self.product(x.transpose(0, 1), self.weight_ih, bias, input_masks)
+        output = zeros = torch.zeros_like(states[0])
+        outputs = []
+        for step, own in enumerate(driven.unbind()):
+            new = self.step(own, states, state_bias, state_masks)
+            if mask is None:
+                output, states = new[0], new
+            else:
+                real = mask[:, step, None]
+                output = new[0].where(real, zeros if self.zero_masked else output)
+                states = [a.where(real, b) for a, b in zip(new, states, strict=True)]
+            outputs.append(output)
+        return torch.stack(outputs, 1) if self.return_sequences else output, states
+
+    def product(self, x: Tensor, weight: Tensor, bias: Any, masks: Any) -> Tensor:
+        if masks is None:
+            return F.linear(x, weight, bias)
+        by_gate = weight.view(self.gates, self.units, -1)
+        found = torch.einsum("...gf,guf->...gu", x[..., None, :] * masks, by_gate)
+        return found.flatten(-2) if bias is None else found.flatten(-2) + bias
+
+    def step(self, driven: Tensor, states: Any, bias: Any, masks: Any) -> list[Tensor]:
+        h, units = states[0], self.units
+        fed_back = self.product(h, self.weight_hh, bias, masks)
+        if self.gates == 1:
+            return [self.activation(driven + fed_back)]
+        if self.gates == 4:
+            enter, forget, candidate, show = (driven + fed_back).chunk(4, -1)
+            new = self.gate(enter) * self.activation(candidate)
+            cell = self.gate(forget) * states[1] + new
+            return [self.gate(show) * self.activation(cell), cell]
+        to_gates, to_new = torch.split(driven, [2 * units, units], -1)
+        h_gates, h_new = torch.split(fed_back, [2 * units, units], -1)
+        update, reset = self.gate(to_gates + h_gates).chunk(2, -1)
+        if self.reset_after:
+            h_new = reset * h_new
+        else:
+            seen = reset * h if masks is None else reset * h * masks[:, 2]
+            h_new = F.linear(seen, self.weight_hh[2 * units :])
+        return [torch.lerp(self.activation(to_new + h_new), h, update)]
+
+
 class KerasSELU(nn.SELU):
     """At exactly 0, Keras takes the slope on the right and torch that on the left."""
 
@@ -258,8 +371,14 @@ def keras_adam_epsilon(optimizer: Optimizer, *_: Any, epsilon: float) -> None:
         group["eps"] = epsilon / (1 - group["betas"][1] ** step) ** 0.5
 
 
-def keras_rmsprop_epsilon(optimizer: Optimizer, *_: Any, epsilon: float) -> None:
-    """Keras adds epsilon under the root, so keep it inside the running mean."""
+def keras_epsilon(
+    optimizer: Optimizer,
+    *_: Any,
+    slot: str,
+    epsilon: float,
+    kept: float,
+) -> None:
+    """Keras adds epsilon to a fading slot, so make up for the part that will fade."""
     for group in optimizer.param_groups:
         for weight in group["params"]:
-            optimizer.state[weight]["square_avg"] += epsilon * (1 / group["alpha"] - 1)
+            optimizer.state[weight][slot] += epsilon * (1 / kept - 1)

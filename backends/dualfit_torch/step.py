@@ -30,6 +30,8 @@ class Step:
             Program(recipe.clipping, recipe.dtype, device) if recipe.clipping.nodes else None
         )
         self.rule = Program(recipe.update, recipe.dtype, device)
+        limits = recipe.constraints
+        self.constraints = Program(limits, recipe.dtype, device) if limits else None
         # With this, a step needs only the gradient of the loss, and its value can wait.
         alone = recipe.loss_alone
         self.loss_alone = Program(alone, recipe.dtype, device) if alone else None
@@ -103,6 +105,12 @@ class Step:
         following = self.rule({}, [*parts, gradient, *torch.split(rates, 1, -1)])
         for part, values in zip(parts, following, strict=True):
             part.copy_(values)
+        if self.constraints:
+            weights = weights_of(self.recipe, state[0])
+            for member in range(len(gradient)):
+                limited = [weights[p.variable][member] for p in self.recipe.constrained]
+                for weight, values in zip(limited, self.constraints({}, limited), strict=True):
+                    weight.copy_(values)
 
 
 def _weighted_sum(values: Tensor, weights: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from dualfit.errors import DivergenceError, require
 
 
@@ -21,7 +23,9 @@ class History:
     error: DivergenceError | None = None
 
     def __repr__(self) -> str:
-        last = [f"{name}={values[-1]:.4g}" for name, values in self.history.items() if values]
+        last = [
+            f"{name}={np.mean(values[-1]):.4g}" for name, values in self.history.items() if values
+        ]
         ending = ["diverged"] if self.error else []
         return f"History({', '.join([f'{len(self.epoch)} epochs', *last, *ending])})"
 

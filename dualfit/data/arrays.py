@@ -120,7 +120,8 @@ def _as_array(label: str, value: Any) -> Array:
         array = np.atleast_1d(np.asarray(value))
     except (ValueError, TypeError, RuntimeError) as error:
         raise DataError(
-            f"{label} is not a table of numbers; give every row the same length. ({error})"
+            f"{label} is not a table of numbers; give every row the same length, as "
+            f"utils.pad_sequences does. ({error})"
         ) from None
     if array.dtype.kind in "biuf":
         return array

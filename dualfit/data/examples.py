@@ -12,7 +12,8 @@ from dualfit.data.arrays import WINDOW, Source, pick
 from dualfit.graph.checks import Array, Shape
 from dualfit.graph.lowering import Feed
 from dualfit.graph.recipe import Recipe
-from dualfit.losses import SUMS, Loss
+from dualfit.losses import Loss
+from dualfit.losses.base import SUMS
 from dualfit.trainer import Data
 
 # Data up to this many values is cast and moved to the device once. More, or more than a few
@@ -33,6 +34,7 @@ class Target:
     high: float = -math.inf
     binary: bool = True  # whether all are 0 or 1
     origin: Array | None = None  # a typical one
+    slip: str | None = None  # what is odd about them, though they can be trained on
 
     def read_checked(self, rows: slice) -> Array:
         """Return a window of them."""
@@ -42,7 +44,8 @@ class Target:
         values = inputs.read_checked(self.source, rows, self.feed)
         flat = values.reshape(len(values), -1)
         if self.feed.dtype != "int64":
-            targets.check_values(self.source, rows.start, self.loss, self.classes, flat)
+            slip = targets.check_values(self.source, rows.start, self.loss, self.classes, flat)
+            self.slip = self.slip or slip
         self.low, self.high = min(self.low, flat.min()), max(self.high, flat.max())
         self.binary &= 0 <= self.low <= self.high <= 1 and bool((flat == flat.round()).all())
         self.origin = flat[0, : self.classes if flat.shape[1] % self.classes == 0 else 1] * 1.0
@@ -63,7 +66,9 @@ class Examples:
         recipe: Recipe,
         keep: bool = True,
         own_copy: bool = False,
+        input_shapes: Sequence[Shape] = (),
     ) -> None:
+        self.input_shapes = input_shapes  # if the model leaves any lengths open
         self.x, self.y, self.feeds, self.dtype = x, y, recipe.feeds, recipe.dtype
         self.scaling_key = recipe.scaling_key
         self.sources = [*x, *(target.source for target in y)]

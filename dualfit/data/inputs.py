@@ -9,11 +9,11 @@ import numpy as np
 from dualfit.data.arrays import Source
 from dualfit.data.indices import check_indices
 from dualfit.errors import DataError
-from dualfit.graph.checks import Array, Shape
+from dualfit.graph.checks import Array
 from dualfit.graph.evaluation import evaluate
 from dualfit.graph.lookups import Lookup
 from dualfit.graph.lowering import Feed, Scaling
-from dualfit.graph.shapes import ROWS
+from dualfit.graph.shapes import ROWS, OpenShape, known
 
 
 def check_rows(sources: Sequence[Source]) -> None:
@@ -27,11 +27,14 @@ def check_rows(sources: Sequence[Source]) -> None:
             )
 
 
-def check_shape(x: Source, shape: Shape, flattens: bool = False) -> None:
-    """Refuse rows of another shape than an input's. As in Keras, a last axis of 1 is free."""
-    if shape in (x.shape, (*x.shape, 1)) or x.shape == (*shape, 1):
-        return
-    width = math.prod(shape)
+def check_shape(x: Source, shape: OpenShape, flattens: bool) -> None:
+    """Refuse rows of another shape than an input's, unless it `flattens` them at once."""
+    if None in shape:
+        raise DataError(
+            f"The model takes rows of shape {shape}, where None is any length, but {x.label} has "
+            f"rows of shape {x.shape}. For a single row, pass {x.label}[None]."
+        )
+    width = math.prod(known(shape))
     if x.width == width and flattens:
         return
     if len(shape) > 1 or len(x.shape) > 1:

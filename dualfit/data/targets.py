@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from dualfit.graph.checks import Array, Shape
 from dualfit.graph.lowering import op_name
 from dualfit.graph.tensors import Tensor
 from dualfit.losses import Loss
+from dualfit.losses.probabilistic import Crossentropy
 from dualfit.ops.nn import SELU_ALPHA, SELU_SCALE
+
+L = TypeVar("L", bound=int | None)
 
 # The least and the most that each activation can give.
 _RANGES = {
@@ -29,7 +32,7 @@ _RANGES = {
 }
 
 
-def usual_shape(loss: Loss | None, output: Shape) -> Shape:
+def usual_shape(loss: Loss | None, output: tuple[L, ...]) -> tuple[L, ...]:
     """Return the shape of a row of targets that dualfit's own losses take for an output."""
     return output[:-1] if isinstance(loss, losses.SparseCategoricalCrossentropy) else output
 
@@ -61,51 +64,58 @@ def target_shape(y: Source, loss: Loss | None, output: Shape, as_given: bool = F
             "Dense acts on the last axis alone; for one result a row, put Flatten() before it."
         )
     cure = f"End the model with Dense({y.width})"
-    if isinstance(loss, losses.Crossentropy) and y.width == 1:
+    if isinstance(loss, Crossentropy) and y.width == 1:
         cure = "For labels use 'sparse_categorical_crossentropy', or utils.to_categorical(y)"
     raise DataError(
         f"The model has {math.prod(output)} outputs, but {y.label} has {y.width} a row. {cure}."
     )
 
 
-def check_values(y: Source, start: int, loss: Loss | None, classes: int, values: Array) -> None:
-    """Refuse a window of targets, (rows, width), that a cross-entropy cannot take."""
-    if not isinstance(loss, losses.Crossentropy):
-        return
-    if isinstance(loss, losses.SparseCategoricalCrossentropy):
-        wrong = (values < 0) | (values >= classes) | (values != np.floor(values))
-        rule = (
-            f"with {classes} outputs, labels must be whole numbers from 0 to {classes - 1}. "
-            "Number the classes from 0, and give the last layer a unit for each"
-        )
-    else:
-        wrong = (values < 0) | (values > 1)
-        rule = f"{type(loss).__name__} takes targets from 0 to 1. Encode the classes as 0 and 1"
-    if wrong.any():
+def check_values(
+    y: Source, start: int, loss: Loss | None, classes: int, values: Array
+) -> str | None:
+    """Refuse a window of targets, (rows, width), that a cross-entropy cannot take.
+
+    Return what is probably a mistake in those that it can.
+    """
+    if not isinstance(loss, Crossentropy):
+        return None
+
+    def first(wrong: Array, rule: str) -> str:
         row, column = np.argwhere(wrong)[0]
         where = y.where(start + row, column)
-        raise DataError(
-            f"{y.label} holds the label {values[row, column]:g} at {where}, but {rule}."
-        )
+        return f"{y.label} holds the label {values[row, column]:g} at {where}, but {rule}."
+
+    if isinstance(loss, losses.SparseCategoricalCrossentropy):
+        if (wrong := (values < 0) | (values >= classes) | (values != np.floor(values))).any():
+            rule = (
+                f"with {classes} outputs, labels must be whole numbers from 0 to {classes - 1}. "
+                "Number the classes from 0, and give the last layer a unit for each"
+            )
+            raise DataError(first(wrong, rule))
+        return None
+    if (wrong := (values < 0) | (values > 1)).any():
+        rule = f"{type(loss).__name__} takes targets from 0 to 1"
+        if (far := (values <= -1) | (values >= 2)).any():  # such as other classes, or raw pixels
+            raise DataError(first(far, f"{rule}. Encode the classes as 0 and 1, or rescale"))
+        return first(wrong, f"{rule}, so the loss has no floor. Clip or rescale them")
     if isinstance(loss, losses.CategoricalCrossentropy):
         sums = values.reshape(len(values), -1, classes).sum(2)
-        if len(wrong := np.argwhere(np.abs(sums - 1) > 0.011)):  # 0.33 three times passes
-            row, place = wrong[0]
-            raise DataError(
+        # 0.33 three times passes, and so does a step of a sequence that is all padding.
+        odd = (np.abs(sums - 1) > 0.011) & ((sums != 0) | (sums.shape[1] == 1))
+        if odd.any():
+            row, place = np.argwhere(odd)[0]
+            return (
                 f"Row {start + row} of {y.label} sums to {sums[row, place]:g}, but one-hot "
                 "targets sum to 1. For several labels a row, use sigmoid outputs and "
                 "'binary_crossentropy'."
             )
+    return None
 
 
 def warn_if_unreachable(low: float, high: float, loss: Loss | None, output: Tensor) -> None:
     """Warn if an output's last activation cannot give targets from `low` to `high`."""
-    if (
-        loss is None
-        or not loss.built_in
-        or isinstance(loss, losses.Crossentropy)
-        or not output.node
-    ):
+    if loss is None or not loss.built_in or isinstance(loss, Crossentropy) or not output.node:
         return
     name, settings = op_name(output.node), output.node.kwargs
     floor, top = _RANGES.get(name or "", (-math.inf, math.inf))

@@ -7,6 +7,8 @@ import time
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from dualfit.graph.checks import refuse
 
 Verbose = str | int
@@ -29,8 +31,8 @@ def printable(text: object) -> str:
 
 
 def format_logs(logs: Mapping[str, float]) -> str:
-    """Put an epoch's results on one line."""
-    return " - ".join(f"{printable(name)}: {value:.4g}" for name, value in logs.items())
+    """Put an epoch's results on one line. A metric with a value for each class shows their mean."""
+    return " - ".join(f"{printable(name)}: {np.mean(value):.4g}" for name, value in logs.items())
 
 
 class Bar:

@@ -15,7 +15,8 @@ from dualfit.graph.trees import Tree, leaves
 from dualfit.graph.variables import Variable
 
 # Settings that a traced graph shows as nodes of their own, or that no arithmetic depends on.
-_NOT_COMPUTED = ("name", "trainable", "activation", "_initializer", "_regularizer", "input_shape")
+_NOT_COMPUTED: tuple[str, ...] = ("name", "trainable", "input_shape")
+_NOT_COMPUTED += ("_initializer", "_regularizer", "_constraint")
 
 
 def mixes_rows(nodes: Iterable[Node]) -> bool:
@@ -58,8 +59,8 @@ def weights_with_gradient(graph: Graph, terms: list[Value]) -> set[Variable]:
     reached = {term for term in terms if isinstance(term, Tensor)}
     found = {term for term in terms if isinstance(term, Variable)}
     for node in reversed(graph.nodes):
-        passes = node.outputs.dtype.startswith("float") and op_name(node) != "stop_gradient"
-        if passes and node.outputs in reached:
+        floats = [x for x in leaves(node.outputs) if x.dtype.startswith("float")]
+        if op_name(node) != "stop_gradient" and not reached.isdisjoint(floats):
             reached.update(node.inputs)
             found.update(each for each in node.operands if isinstance(each, Variable))
             found.update(getattr(node.operation, "own_weights", ()))
@@ -78,10 +79,10 @@ def inert_weights(graph: Graph) -> set[Variable]:
             harmless[result] = False
     verdicts: dict[Variable, bool] = {}
     for node in reversed(graph.nodes):
-        layer, later = layer_of(node), harmless[node.outputs]
+        layer, later = layer_of(node), all(harmless[x] for x in leaves(node.outputs))
         effect = "stays" if op_name(node) in ("add", "subtract") else None
         if layer:
-            effect = layer.effect_on_shift(node.outputs.ndim, node.kwargs["training"])
+            effect = layer.effect_on_shift(leaves(node.outputs)[0].ndim, node.kwargs["training"])
             if (shift := layer.shift()) is not None:
                 verdicts[shift] = verdicts.get(shift, True) and later
         if op_name(node) != "size":
@@ -110,6 +111,7 @@ def fingerprint(graph: Graph, places: Mapping[Variable, object]) -> str:
         what: object = node.operation
         if layer := layer_of(node):
             settings = [(k, v) for k, v in layer.settings.items() if not k.endswith(_NOT_COMPUTED)]
+            settings = [(k, v) for k, v in settings if k != "activation" or layer.is_recurrent]
             what = (type(layer).__name__, settings, described(layer.own_weights))
         parts.append((what, described([node.args, node.kwargs, node.outputs])))
     return repr((parts, described(graph.outputs), described(list(graph.updates.items()))))
@@ -121,6 +123,7 @@ def used_as_integers(graph: Graph) -> list[bool]:
     needed: set[Tensor] = set()
     for node in reversed(graph.nodes):
         layer = layer_of(node)
-        if op_name(node) in exact or (layer and layer.index_limit()) or node.outputs in needed:
+        passed_on = not needed.isdisjoint(leaves(node.outputs))
+        if op_name(node) in exact or (layer and layer.index_limit()) or passed_on:
             needed.update(tensor for tensor in node.inputs if tensor.dtype.startswith("int"))
     return [tensor in needed for tensor in leaves(graph.inputs)]

@@ -5,7 +5,7 @@ import inspect
 import math
 import numbers
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -23,7 +23,6 @@ MAX_WIDTH = 2**20
 # Keras arguments that dualfit has no use for, and what to do instead.
 _INSTEAD = {
     "lr": "Write learning_rate.",
-    "alpha": "Write negative_slope.",
     "validation_freq": "Leave it out: validating every epoch costs little here.",
     "dtype": "Pass dtype to the model: it holds for the whole model.",
     "decay": "Pass a schedule from dualfit.optimizers.schedules as learning_rate.",
@@ -39,8 +38,8 @@ def refuse(label: str, wanted: str, value: object) -> SettingError:
     return SettingError(f"{label} must be {wanted}, not {reprlib.repr(value)}.")
 
 
-def strict(function: Callable[P, T]) -> Callable[P, T]:
-    """Make a function answer an unknown keyword with advice."""
+def strict(function: Callable[P, T], other_names: Mapping[str, str] = {}) -> Callable[P, T]:
+    """Make a function answer an unknown keyword with advice, and take others for its own."""
     known = dict.fromkeys(name for name in inspect.signature(function).parameters if name != "self")
     constructor = function.__name__ == "__init__"
 
@@ -48,6 +47,9 @@ def strict(function: Callable[P, T]) -> Callable[P, T]:
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
         if kwargs.get("dtype", 0) is None and "dtype" not in known:
             del kwargs["dtype"]  # subclasses hand Keras's default on
+        for other, name in other_names.items():
+            if other in kwargs and name not in kwargs:
+                kwargs[name] = kwargs.pop(other)
         for name in kwargs:
             if name not in known:
                 owner = type(args[0]).__name__ if constructor else function.__name__
@@ -110,12 +112,17 @@ def text(label: str, value: Any) -> str:
 def shape(label: str, value: Any) -> Shape:
     if not isinstance(value, list | tuple) or len(value) > 8:
         raise refuse(label, "the shape of one row, such as (4,)", value)
-    if any(size is None for size in value):
-        raise SettingError(f"{label} is {value}, but every length must be known: pad rows to one.")
     sizes = tuple(count(f"Each size in {label}", size) for size in value)
     if math.prod(sizes) > MAX_WIDTH:
         raise refuse(label, f"a shape of at most {MAX_WIDTH:,} values", value)
     return sizes
+
+
+def open_shape(label: str, value: Any) -> tuple[int | None, ...]:
+    """Check a shape in which None stands for an axis of any length."""
+    listed = isinstance(value, list | tuple)
+    sizes = shape(label, [1 if size is None else size for size in value] if listed else value)
+    return tuple(None if given is None else size for given, size in zip(value, sizes, strict=True))
 
 
 def finite_array(label: str, value: Any) -> Array:
@@ -184,6 +191,6 @@ Flag = Annotated[bool, flag]
 Text = Annotated[str, text]
 Axis = Annotated[int, axis]
 Axes = Annotated[int | tuple[int, ...], axes]
-RowShape = Annotated[Shape, shape]
+RowShape = Annotated[tuple[int | None, ...], open_shape]
 Constants = Annotated[Any, constants]
 Convention = Annotated[str, one_of("keras", "torch")]

@@ -29,6 +29,7 @@ class Trace:
     keeps: Callable[[Any, bool], bool] = lambda layer, training: True
     # If this is a list, a call of any layer stays one node, as it was written, and is noted here.
     layer_nodes: list[Any] | None = None
+    is_exported: bool = False  # whether its graph must serve every length of an open axis
     losses: list[Any] = field(default_factory=list)  # from add_loss
     updates: dict[Any, Any] = field(default_factory=dict)  # new values, by variable
     user_calls: list[UserCall] = field(default_factory=list)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Self, TypeVar, cast, dataclass_transform, get_args
 
 from dualfit.errors import SettingError, nearest
-from dualfit.graph import clock
+from dualfit.graph import clock, keras_objects
 from dualfit.graph.checks import refuse, strict
 from dualfit.graph.context import active_trace
 
@@ -59,6 +59,7 @@ class Description:
     setting_fields: ClassVar[dict[str, dataclasses.Field[Any]]]
     _checks: ClassVar[dict[str, Callable[[str, Any], Any]]]
     _mutable: ClassVar[tuple[str, ...]] = ()
+    _other_names: ClassVar[dict[str, str]] = {}  # that Keras takes for some settings
     _extensible: ClassVar[bool] = False
     _ordinary: ClassVar[bool] = False
     _unwatched: ClassVar[frozenset[str]] = frozenset({"_settings"})  # kept by dualfit for itself
@@ -69,14 +70,15 @@ class Description:
         if users and not cls._extensible:
             raise SettingError(
                 f"{cls.__name__} cannot extend {cls.__mro__[1].__name__}. Your own code can be a "
-                "layer, a model, a loss, a metric, an activation or a regularizer; for anything "
-                "else, use dualfit's own, or carry on from model.to_keras() or model.to_torch()."
+                "layer, a model, a loss, a metric, an activation, a regularizer, a constraint or a "
+                "schedule; for anything else, use dualfit's own, or carry on from model.to_keras() "
+                "or model.to_torch()."
             )
         cls._ordinary = ordinary or users or cls._ordinary
         if cls._ordinary:
             return
         dataclasses.dataclass(cls, eq=False, repr=False)
-        cls.__init__ = strict(_checking(cls.__init__))  # type: ignore[method-assign]
+        cls.__init__ = strict(_checking(cls.__init__), cls._other_names)  # type: ignore[method-assign]
         fields = sorted(dataclasses.fields(cls), key=lambda field: bool(field.kw_only))
         cls.setting_fields = {field.name: field for field in fields if field.init}
         cls._checks = {
@@ -96,6 +98,11 @@ class Description:
 
     def __post_init__(self) -> None:
         pass
+
+    def settle_settings(self, **values: Any) -> None:
+        """Set what follows from other settings, while the object is being made."""
+        vars(self).update(values)
+        self.settings.update(values)
 
     def _checked(self, name: str, value: Any) -> Any:
         return self._checks[name](f"{type(self).__name__}'s {name}", value)
@@ -186,11 +193,17 @@ def _members_by_name(family: Any, classes_so_far: int) -> dict[str, Any]:
 
 
 def resolve(family: type[D], label: str, value: Any, aliases: Mapping[str, str] = {}) -> D:
-    """Return the member of a family that an object, a class, a name or a config stands for."""
+    """Return the member of a family that an object, a class, a name or a config stands for.
+
+    One of Keras's own objects stands for the member of the same name and settings.
+    """
     if isinstance(value, family):
         return value
     config: Any = {}
-    if isinstance(value, type) and issubclass(value, family):
+    theirs = value if keras_objects.is_keras(value) and hasattr(value, "get_config") else None
+    if theirs is not None:
+        value = getattr(theirs, "__name__", type(theirs).__name__)
+    elif isinstance(value, type) and issubclass(value, family):
         if value not in _CLASSES:
             raise SettingError(f"{label} is a class; make one with {value.__name__}().")
         value = value.__name__
@@ -204,6 +217,8 @@ def resolve(family: type[D], label: str, value: Any, aliases: Mapping[str, str] 
     if member is None:
         names = [*(snake_case(known.__name__) for known in members.values()), *aliases]
         raise SettingError(f"{label} cannot be {value[:80]!r}. {nearest(value, names)}")
+    if theirs is not None and not isinstance(theirs, type):
+        config = keras_objects.settings_of(theirs, member.setting_fields)
     for name, field in member.setting_fields.items():
         if field.default is dataclasses.MISSING and name not in config:
             raise SettingError(f"{label}: {member.__name__} needs its {name}.")

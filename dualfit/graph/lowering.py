@@ -61,7 +61,7 @@ def with_formulas(graph: Graph, dtype: str, stays: Callable[[Node], bool]) -> Gr
 
     def apply(node: Node, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
         if node in spelled:
-            return layer_of(node).formula(*args, **kwargs)
+            return layer_of(node).spelled_out(*args, **kwargs)
         return call_again(node, args, kwargs)
 
     return rewritten(graph, dtype, apply=apply) if spelled else graph
@@ -92,7 +92,7 @@ def _carried_on(feed: Feed, node: Node) -> Feed | None:
         return feed._replace(dtype=output.dtype)
     if name == "reshape" and is_by_row(output.dims) and not node.operation.mixes_rows(node):
         return feed._replace(shape=known(output.dims))
-    if layer and (scaling := layer.scaling(feed.shape)):
+    if layer and is_by_row(node.inputs[0].dims) and (scaling := layer.scaling(feed.shape)):
         return feed._replace(scaling=(*feed.scaling, scaling))
     return None
 
@@ -102,12 +102,12 @@ _WIDENING = {("bool", "int32"), ("bool", "int64"), ("int32", "int64")}
 
 def find_noise(graph: Graph) -> dict[Tensor, Noise]:
     """Find the tensors that are drawn at random, in order."""
-    found = {}
+    found, is_fixed = {}, all(is_by_row(x.dims) for x in leaves(graph.inputs))
     for node in graph.nodes:
         if op_name(node) != "noise":
             continue
         dims, settings = node.outputs.dims, node.kwargs
-        if not is_by_row(dims) and known(dims) != dims:
+        if is_fixed and not is_by_row(dims) and known(dims) != dims:
             raise SettingError(
                 f"Random numbers of shape {dims} need the rows first, and no other unknown length. "
                 "Draw them that way, and then reshape or transpose."

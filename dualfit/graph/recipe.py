@@ -9,14 +9,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from dualfit.errors import SettingError
 from dualfit.graph import analysis, lookups, lowering
 from dualfit.graph.checks import Array, Shape
 from dualfit.graph.context import Trace
 from dualfit.graph.graphs import Graph, nodes_behind
 from dualfit.graph.lowering import layer_of
+from dualfit.graph.operations import as_symbolic
 from dualfit.graph.shapes import known
-from dualfit.graph.tensors import Tensor, Value
-from dualfit.graph.tracing import trace_graph
+from dualfit.graph.tensors import Node, Tensor, Value
+from dualfit.graph.tracing import call_users, trace_graph
 from dualfit.graph.trees import Tree, leaves
 from dualfit.graph.variables import Variable
 
@@ -42,6 +44,9 @@ class Rule(Protocol):
     @property
     def slots(self) -> tuple[str, ...]: ...
     @property
+    def rate_count(self) -> int: ...
+
+    @property
     def compiled_settings(self) -> object: ...
     def clip_each(self, gradient: Value) -> Value: ...
     def step(self, state: list[Value], gradient: Value, rates: list[Value], mask: Any) -> Tree: ...
@@ -66,6 +71,7 @@ class Recipe:
         self.dtype, self.loss_weights, self.optimizer = dtype, tuple(loss_weights), optimizer
         self._trace: Callable[[], Recipe] | None = None
         self.slots = optimizer.slots if optimizer else ()
+        self.rate_count = optimizer.rate_count if optimizer else 0
         traced = lookups.guarded(traced, dtype)
         feeds = lowering.find_feeds(traced, traced.inputs["x"])
         noise = lowering.find_noise(traced)
@@ -78,9 +84,11 @@ class Recipe:
         self.graph = graph
         self.parameters = _lay_out(graph, variables, optimizer is not None)
         self.size = self.parameters[-1].span.stop if self.parameters else 0
+        self.constraints = constraints_of([p.variable for p in self.constrained], dtype)
         # If so, each batch must be computed in its exact shape, and not padded or cut up.
         self.mixes_rows = analysis.mixes_rows(graph.nodes)
-        self.widths = [_row_size(node.outputs) for node in graph.nodes]
+        self.widths = [width for node in graph.nodes for width in _widths(node)]
+        self.is_recurrent = any(map(_is_recurrent, graph.nodes))
         self.widest = max([1, *self.widths, *map(_row_size, leaves(graph.inputs))])
 
         places = {p.variable: (p.span.start, p.shape, *p[2:]) for p in self.parameters}
@@ -93,6 +101,8 @@ class Recipe:
             rule,
             pools,
             analysis.fingerprint(graph, places),
+            [parameter.span.start for parameter in self.constrained],
+            self.constraints and analysis.fingerprint(self.constraints, places),
         )
         self._key = hashlib.blake2b(repr(parts).encode()).digest()
 
@@ -121,6 +131,11 @@ class Recipe:
         """Whether it takes the same data and the same weights as another."""
         these, those = ([id(p.variable) for p in each.parameters] for each in (self, other))
         return these == those and self.scaling_key == other.scaling_key
+
+    @property
+    def constrained(self) -> list[Parameter]:
+        """The parameters that go through the graph `constraints` after each update."""
+        return [p for p in self.parameters if p.trainable and p.variable.constraint]
 
     @property
     def targets(self) -> list[Tensor]:
@@ -154,7 +169,8 @@ class Recipe:
         for node in self.graph.nodes:
             layer = layer_of(node)
             weights = layer.own_weights if layer and not layer.index_limit() else node.operands
-            places = math.prod(known(node.outputs.dims)[:-1])  # at each of which a weight is used
+            along = node.inputs[0] if _is_recurrent(node) else node.outputs
+            places = math.prod(known(along.dims)[:-1])  # at each of which a weight is used
             total += places * sum(each.size for each in weights if isinstance(each, Variable))
         return total
 
@@ -198,7 +214,7 @@ class Recipe:
         assert self.optimizer
         step: Callable[..., Tree] = self.optimizer.step
         flat = self._row(self.size)
-        inputs = [[flat] * (1 + len(self.slots)), flat, [self._row(1)] * 3]
+        inputs = [[flat] * (1 + len(self.slots)), flat, [self._row(1)] * self.rate_count]
         return trace_graph(
             lambda given: step(*given, mask=self.trainable_mask), inputs, Trace(self.dtype)
         )
@@ -207,8 +223,40 @@ class Recipe:
         return Tensor((1, size), self.dtype)
 
 
+def constraints_of(weights: Sequence[Variable], dtype: str) -> Graph | None:
+    """Return the graph from some weights' values to those that their constraints allow."""
+
+    def allowed(weight: Variable, values: Tensor) -> Value:
+        found = call_users(weight.constraint, weight.constraint, values)
+        if getattr(found, "shape", None) != weight.shape:
+            raise SettingError(
+                f"The constraint of {weight.name!r} must return its shape, {weight.shape}."
+            )
+        return as_symbolic(found)
+
+    if not weights:
+        return None
+    inputs = [Tensor(weight.shape, dtype) for weight in weights]
+    graph = trace_graph(lambda given: list(map(allowed, weights, given)), inputs, Trace(dtype))
+    if graph.variables or lowering.find_noise(graph):
+        raise SettingError("A constraint can use only the values it is given: no weight or noise.")
+    return graph
+
+
 def _standardizes(layer: Any) -> bool:
     return hasattr(layer, "has_statistics")
+
+
+def _is_recurrent(node: Node) -> bool:
+    return bool((layer := layer_of(node)) and layer.is_recurrent)
+
+
+def _widths(node: Node) -> list[int]:
+    """Return how many values a row has in each tensor that a node makes, even within itself."""
+    if not _is_recurrent(node):
+        return [_row_size(node.outputs)]
+    layer, steps = layer_of(node), node.inputs[0].shape[1] or 1
+    return [steps * layer.gates * layer.units * 2, *[layer.units] * (steps * layer.gates)]
 
 
 def _row_size(tensor: Tensor) -> int:

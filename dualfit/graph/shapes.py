@@ -1,7 +1,8 @@
 """The axes of symbolic tensors, of which some have a length that is not known yet.
 
 Users see None for any such axis. Inside, an axis as long as the batch is told from other unknown
-ones, because that shows whether some code mixes a batch's rows.
+ones, because that shows whether some code mixes a batch's rows. A model whose input has an axis
+of any length is traced again for each length that data brings, so a backend knows them all.
 """
 
 import math
@@ -47,6 +48,25 @@ def known(dims: Dims) -> Shape:
 def is_by_row(dims: Dims) -> bool:
     """Whether the first axis is the batch, and the length of every other is known."""
     return dims[:1] == (ROWS,) and len(known(dims)) == len(dims) - 1
+
+
+def has_rows(dims: Dims) -> bool:
+    """Whether the first axis is the batch, and no other is. The others may be of any length."""
+    return dims[:1] == (ROWS,) and not any(isinstance(length, Rows) for length in dims[1:])
+
+
+def row_shape(dims: Dims) -> OpenShape:
+    """Return the shape of one row, with None for each axis of any length."""
+    return open_shape(dims[1:])
+
+
+def fitted_shape(given: OpenShape, wanted: OpenShape) -> OpenShape | None:
+    """Return a row's shape as an input takes it, if it fits. As in Keras, a last 1 is free."""
+    for shape in (given, (*given, 1), *([given[:-1]] if given[-1:] == (1,) else [])):
+        pairs = zip(shape, wanted, strict=False)
+        if len(shape) == len(wanted) and all(None in pair or pair[0] == pair[1] for pair in pairs):
+            return shape
+    return None
 
 
 def check_size(dims: Dims) -> None:

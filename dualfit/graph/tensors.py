@@ -142,9 +142,12 @@ class Tensor(Operators):
         return len(self.dims)
 
     def like(self, float_dtype: str | None = None) -> "Tensor":
-        """Return a new tensor of the same shape and kind, which nothing computes."""
+        """Return a new tensor of the same shape, kind and shape of mask, which nothing computes."""
         dtype = float_dtype if float_dtype and self.dtype.startswith("float") else self.dtype
-        return Tensor(self.dims, dtype, self.name)
+        twin = Tensor(self.dims, dtype, self.name)
+        if (mask := mask_of(self)) is not None:
+            set_mask(twin, Tensor(getattr(mask, "dims", mask.shape), "bool"))
+        return twin
 
     def __repr__(self) -> str:
         name = f", name={self.name!r}" if self.name else ""
@@ -200,3 +203,13 @@ class Size(Tensor):
             settings = self.node.kwargs | {"times": self.node.kwargs["times"] * others[0]}
             return self.node.operation(*self.node.args, **settings)
         return super().operate(name, *operands)
+
+
+def mask_of(value: Value) -> Value:
+    """Return which steps of a tensor are real and not padding; or None if all are."""
+    return getattr(value, "_keras_mask", None)
+
+
+def set_mask(value: Value, mask: Value) -> None:
+    """Give a tensor its mask, under the name by which Keras code reads it."""
+    value._keras_mask = mask

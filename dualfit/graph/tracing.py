@@ -1,16 +1,18 @@
 """Running users' code on symbolic tensors, to turn it into a graph."""
 
+import inspect
 import linecache
 import re
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from dualfit.errors import DualfitError, SettingError, TracingError
 from dualfit.graph.context import Trace, UserCall, activated, active_trace
 from dualfit.graph.graphs import Graph
+from dualfit.graph.keras_objects import is_keras
 from dualfit.graph.operations import kind_of
-from dualfit.graph.tensors import OPS, Tensor, Value
+from dualfit.graph.tensors import OPS, Tensor, Value, set_mask
 from dualfit.graph.trees import Tree, leaves, map_leaves
 
 _FRAMEWORKS = ("keras", "tensorflow", "torch", "numpy", "jax", "scipy")
@@ -24,6 +26,9 @@ _SPELLINGS |= {"constant": "array", "variance": "var", "unsqueeze": "expand_dims
 def trace_graph(function: Callable[[Tree], Tree], inputs: Tree, trace: Trace) -> Graph:
     """Return the graph of a function, on new tensors like those in a tree."""
     inputs = map_leaves(lambda leaf: leaf.like(trace.dtype) if is_tensor(leaf) else leaf, inputs)
+    if trace.layer_nodes is None:  # nothing in the graph could compute a mask that came with them
+        for tensor in filter(is_tensor, leaves(inputs)):
+            set_mask(tensor, None)
     with activated(trace):
         outputs = function(inputs)
     return Graph(inputs, outputs, trace.losses, trace.updates, trace.layer_nodes or ())
@@ -37,6 +42,16 @@ def is_tensor(value: Value) -> bool:
 def is_users(function: object) -> bool:
     """Whether a function or an object comes from outside dualfit."""
     return not str(getattr(function, "__module__", "")).startswith("dualfit.")
+
+
+def is_own_function(value: object) -> bool:
+    """Whether something is to be called, and traced, as it is: no class, nor Keras's own."""
+    return callable(value) and not isinstance(value, type) and not is_keras(value)
+
+
+def key_of(code: object) -> Hashable:
+    """Return what tells a piece of the user's code from others, even a method of an object."""
+    return (id(code.__self__), code.__name__) if inspect.ismethod(code) else id(code)
 
 
 def call_users(owner: object, function: Callable[..., Tree], /, *args: Any, **kwargs: Any) -> Tree:

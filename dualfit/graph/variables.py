@@ -63,6 +63,7 @@ class Variable(Operators):
         self.is_statistic = False  # if so it stays in float64, and models see it as a constant
         self.is_embedding = False  # if so an index below 0 does not count from the end
         self.regularizer: Any = None
+        self.constraint: Any = None
         self.origin: Origin | None = None
         self.model_dtype: str | None = None  # that of the models that hold it
         self.changed = self.revised = 0  # clock stamps: of its values, and of `trainable`

@@ -2,6 +2,7 @@
 
 from dualfit.graph import unsupported
 from dualfit.layers.activations import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
+from dualfit.layers.attention import MultiHeadAttention
 from dualfit.layers.base import Layer
 from dualfit.layers.convolution import (
     Conv1D,
@@ -15,7 +16,7 @@ from dualfit.layers.convolution import (
     SeparableConv1D,
     SeparableConv2D,
 )
-from dualfit.layers.core import Dense, Embedding, Lambda
+from dualfit.layers.core import Dense, Embedding, Lambda, Masking
 from dualfit.layers.input import Input, InputLayer
 from dualfit.layers.merging import (
     Add,
@@ -51,6 +52,7 @@ from dualfit.layers.pooling import (
     MaxPooling3D,
 )
 from dualfit.layers.preprocessing import Normalization, Rescaling
+from dualfit.layers.recurrent import GRU, LSTM, SimpleRNN
 from dualfit.layers.regularization import (
     Dropout,
     GaussianDropout,
@@ -59,7 +61,7 @@ from dualfit.layers.regularization import (
     SpatialDropout2D,
     SpatialDropout3D,
 )
-from dualfit.layers.reshaping import Flatten, Permute, Reshape
+from dualfit.layers.reshaping import Flatten, Permute, RepeatVector, Reshape
 from dualfit.layers.resizing import (
     Cropping1D,
     Cropping2D,
@@ -71,6 +73,7 @@ from dualfit.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
+from dualfit.layers.wrappers import Bidirectional, TimeDistributed
 
 # Keras's other names for them.
 MaxPool1D = MaxPooling1D
@@ -94,6 +97,8 @@ Convolution3DTranspose = Conv3DTranspose
 
 __all__ = [
     "ELU",
+    "GRU",
+    "LSTM",
     "Activation",
     "Add",
     "Average",
@@ -101,6 +106,7 @@ __all__ = [
     "AveragePooling2D",
     "AveragePooling3D",
     "BatchNormalization",
+    "Bidirectional",
     "Concatenate",
     "Conv1D",
     "Conv1DTranspose",
@@ -133,25 +139,30 @@ __all__ = [
     "Layer",
     "LayerNormalization",
     "LeakyReLU",
+    "Masking",
     "MaxPooling1D",
     "MaxPooling2D",
     "MaxPooling3D",
     "Maximum",
     "Minimum",
+    "MultiHeadAttention",
     "Multiply",
     "Normalization",
     "PReLU",
     "Permute",
     "ReLU",
+    "RepeatVector",
     "Rescaling",
     "Reshape",
     "SeparableConv1D",
     "SeparableConv2D",
+    "SimpleRNN",
     "Softmax",
     "SpatialDropout1D",
     "SpatialDropout2D",
     "SpatialDropout3D",
     "Subtract",
+    "TimeDistributed",
     "UpSampling1D",
     "UpSampling2D",
     "UpSampling3D",

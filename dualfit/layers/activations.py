@@ -1,18 +1,20 @@
 """Activations as layers of their own."""
 
-import dataclasses
+from typing import ClassVar
 
 import numpy as np
 
 from dualfit import activations, ops
 from dualfit.activations import SOFTMAX_OF_ONE, AnyActivation, Nonlinearity
+from dualfit.constraints import AnyConstraint
 from dualfit.errors import SettingError
 from dualfit.graph.checks import Axes, NonNegative, Positive, Shape
 from dualfit.graph.description import state
 from dualfit.graph.shapes import OpenShape, check_axes
-from dualfit.graph.tensors import Value
+from dualfit.graph.tensors import Value, mask_of
 from dualfit.graph.variables import Variable
 from dualfit.initializers import AnyInitializer
+from dualfit.layers import masks
 from dualfit.layers.base import Layer
 from dualfit.layers.builtin import BuiltIn
 from dualfit.regularizers import AnyRegularizer
@@ -23,11 +25,15 @@ class Activation(Layer):
 
     activation: AnyActivation
 
+    supports_masking = True
+
     def call(self, inputs: Value) -> Value:
         return activations.apply(self.activation, inputs)
 
 
 class _Fixed(Layer, abstract=True):
+    supports_masking = True
+
     @property
     def nonlinearity(self) -> Nonlinearity:
         raise NotImplementedError
@@ -49,9 +55,11 @@ class ReLU(_Fixed):
 
 
 class LeakyReLU(_Fixed):
-    """`x` above 0, and `negative_slope * x` below."""
+    """`x` above 0, and `negative_slope * x` below. As in Keras, `alpha=` gives the slope too."""
 
     negative_slope: NonNegative = 0.3
+
+    _other_names: ClassVar = {"alpha": "negative_slope"}
 
     @property
     def nonlinearity(self) -> Nonlinearity:
@@ -76,9 +84,12 @@ class PReLU(BuiltIn):
 
     alpha_initializer: AnyInitializer = "zeros"
     alpha_regularizer: AnyRegularizer | None = None
-    shared_axes: Axes | None = dataclasses.field(default=None, kw_only=True)
+    alpha_constraint: AnyConstraint | None = None
+    shared_axes: Axes | None = None
 
     alpha: Variable = state()
+
+    supports_masking = True
 
     def _alpha_shape(self, shape: OpenShape) -> Shape:
         shared = check_axes(() if self.shared_axes is None else self.shared_axes, len(shape))
@@ -89,8 +100,7 @@ class PReLU(BuiltIn):
         return tuple(lengths.get(axis, 1) for axis in range(1, len(shape)))
 
     def build(self, input_shape: OpenShape) -> None:
-        shape, start = self._alpha_shape(input_shape), self.alpha_initializer
-        self.alpha = self.add_weight(shape, start, regularizer=self.alpha_regularizer, name="alpha")
+        self.alpha = self._add_weight("alpha", self._alpha_shape(input_shape))
 
     def check_input(self, shape: OpenShape) -> None:
         self._alpha_shape(shape)
@@ -100,7 +110,7 @@ class PReLU(BuiltIn):
 
 
 class Softmax(_Fixed):
-    """Turns values into probabilities that sum to 1 along an axis."""
+    """Turns values into probabilities that sum to 1 along an axis. Those that are masked get 0."""
 
     axis: Axes = -1
 
@@ -108,15 +118,21 @@ class Softmax(_Fixed):
     def nonlinearity(self) -> Nonlinearity:
         return Nonlinearity("softmax")
 
-    def call(self, inputs: Value) -> Value:
+    def call(self, inputs: Value, mask: Value = None) -> Value:
         if all(inputs.shape[axis] == 1 for axis in check_axes(self.axis, inputs.ndim)):
             raise SettingError(SOFTMAX_OF_ONE)
-        return ops.softmax(inputs, self.axis)
+        if mask is None:
+            return ops.softmax(inputs, self.axis)
+        if mask is mask_of(inputs):
+            if min(check_axes(self.axis, inputs.ndim)) >= mask.ndim:  # each step has its own
+                return ops.softmax(inputs, self.axis)
+            mask = masks.lined_up(mask, inputs)
+        return ops.where(mask, masks.softmax(inputs, mask, self.axis), 0.0)
 
 
 def nonlinearity_of(layer: Layer) -> Nonlinearity | None:
     """Return the built-in activation that a layer ends with, if any."""
     if isinstance(layer, _Fixed):
         return layer.nonlinearity
-    name = layer.settings.get("activation")
+    name = None if getattr(layer, "is_recurrent", False) else layer.settings.get("activation")
     return Nonlinearity.named(name) if isinstance(name, str) and name != "linear" else None

@@ -11,18 +11,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dualfit import initializers, ops, regularizers
-from dualfit.errors import SettingError
+from dualfit import constraints, initializers, ops, regularizers
+from dualfit.errors import SettingError, warn
 from dualfit.graph import checks, clock
 from dualfit.graph.checks import Array, Flag, RowShape, Text, Width
 from dualfit.graph.context import Trace, activated, active_trace
-from dualfit.graph.description import Description, snake_case, state
+from dualfit.graph.description import Description, is_built_in, snake_case, state
 from dualfit.graph.operations import dims_of, kind_of
 from dualfit.graph.shapes import OpenShape
 from dualfit.graph.tensors import Node, Size, Tensor, Value
 from dualfit.graph.tracing import call_users, is_tensor, is_users
 from dualfit.graph.trees import Tree, leaves, map_leaves
 from dualfit.graph.variables import Variable
+from dualfit.layers import masks
+from dualfit.regularizers import AnyRegularizer
 
 MAX_LAYERS = 1000
 
@@ -32,16 +34,19 @@ _serials = itertools.count()
 # Attributes that dualfit keeps for itself. They hold no sublayer, and no trace depends on them.
 _BOOKKEEPING = {"_settings", "_attached", "_added_weights", "_first_call", "built", "build_shape"}
 _BOOKKEEPING |= {"serial", "revised", "has_own_name", "is_placed", "input_columns", "__dict__"}
+_BOOKKEEPING |= {"last_losses"}
 
 
 class Layer(Description, abstract=True):
     """What all layers share. Call one on symbolic tensors to connect it, or on arrays to run it.
 
     A layer that is used twice, or in two models, is shared. Set `trainable = False` to freeze it.
+    An `activity_regularizer` adds a penalty on its outputs to the loss, for an average row.
 
     For your own, extend this. Make weights with `add_weight`, in `__init__` or in
     `build(self, input_shape)`, and write `call(self, inputs, training=False)` with `dualfit.ops`.
-    Layers that are attributes, or in lists or dicts that are, belong to it.
+    Layers that are attributes, or in lists or dicts that are, belong to it. If `call` has a
+    parameter `mask`, it gets its input's; set `self.supports_masking = True` to pass that on.
     """
 
     _: dataclasses.KW_ONLY
@@ -49,6 +54,7 @@ class Layer(Description, abstract=True):
     trainable: Flag = True
     input_shape: RowShape | None = None
     input_dim: Width | None = None
+    activity_regularizer: AnyRegularizer | None = None
 
     built: bool = state(False)
     build_shape: Tree = state()  # what `build` was given
@@ -56,10 +62,12 @@ class Layer(Description, abstract=True):
     has_own_name: bool = state(False)  # whether it was given one
     is_placed: bool = state(False)  # whether a model holds it, after which its name stays
     input_columns: tuple[str, ...] | None = state()  # of the frame that it was fitted on
+    last_losses: tuple[Value, ...] = state(())  # those that its last call on arrays added
 
-    _mutable = ("name", "trainable")
+    _mutable = ("name", "trainable", "activity_regularizer")
     _extensible = True
     _unwatched = frozenset(_BOOKKEEPING)
+    supports_masking: ClassVar[bool] = False  # whether its input's mask is its output's too
     is_input: ClassVar[bool] = False
     is_sequential: ClassVar[bool] = False
     is_stand_in: ClassVar[bool] = False  # for users' code, in a model that came from a file
@@ -91,6 +99,8 @@ class Layer(Description, abstract=True):
         elif name == "trainable":
             self.revised = self.revised if value == before else clock.tick()
             self._pass_on_trainable()
+        elif name == "activity_regularizer":
+            self.revised = clock.tick()
         elif self._ordinary:
             for layer in _held(value, Layer):
                 self._attached.setdefault(layer, next(_serials))
@@ -116,6 +126,10 @@ class Layer(Description, abstract=True):
         """Compute the layer's outputs. It is traced, so write it with `dualfit.ops`."""
         raise SettingError(f"{type(self).__name__} needs a method call(self, inputs).")
 
+    def compute_mask(self, inputs: Tree, previous_mask: Tree = None) -> Tree:
+        """Return the mask of the outputs, given that of the inputs."""
+        return previous_mask if self.supports_masking else None
+
     @checks.strict
     def add_weight(
         self,
@@ -125,6 +139,7 @@ class Layer(Description, abstract=True):
         trainable: bool = True,
         *,
         regularizer: Any = None,
+        constraint: Any = None,
         name: str | None = None,
     ) -> Variable:
         """Make a weight that belongs to the layer. By default it starts as `"glorot_uniform"`."""
@@ -136,6 +151,7 @@ class Layer(Description, abstract=True):
         rule = initializers.get("glorot_uniform" if initializer is None else initializer)
         weight = Variable(rule, () if shape is None else shape, dtype, trainable, name=name)
         weight.regularizer = regularizers.get(regularizer)
+        weight.constraint = constraints.get(constraint)
         weight.trainable = weight.learned and self.settings["trainable"]
         self.take_weight(weight)
         return weight
@@ -147,13 +163,23 @@ class Layer(Description, abstract=True):
 
     def add_loss(self, loss: Value) -> None:
         """In `call`, add the sum of a tensor to the loss of any model that holds the layer."""
-        if trace := active_trace():
-            trace.losses += [ops.cast(ops.sum(term), "float32") for term in leaves(loss)]
-        elif _training.get() is None:
+        trace = active_trace()
+        if trace is None and _training.get() is None:
             raise SettingError(
                 "add_loss works only inside call. Write a layer whose call adds the loss, and "
                 "pass the tensors through it."
             )
+        terms = [ops.cast(ops.sum(term), self.dtype) for term in leaves(loss)]
+        if trace:
+            trace.losses += terms
+        else:
+            self.last_losses += tuple(terms)
+
+    @property
+    def losses(self) -> list[Value]:
+        """What the last call on arrays added to the loss, and then the weights' penalties."""
+        added = [loss for layer in self.all_layers() for loss in layer.last_losses]
+        return added + [w.regularizer(w) for w in self.trainable_weights if w.regularizer]
 
     # Weights.
 
@@ -161,8 +187,7 @@ class Layer(Description, abstract=True):
     def sublayers(self) -> "list[Layer]":
         """The layers that it holds directly, in Keras's order."""
         if not self._ordinary:
-            activation = self.settings.get("activation")
-            return [activation] if isinstance(activation, Layer) else []
+            return list(dict.fromkeys(v for v in self.settings.values() if isinstance(v, Layer)))
         found = dict.fromkeys(_held(self._attributes(), Layer))
         return sorted(found, key=lambda layer: self._attached.get(layer, layer.serial))
 
@@ -173,12 +198,18 @@ class Layer(Description, abstract=True):
     def _own_attributes(self) -> dict[str, Any]:
         """Return the attributes that the user has set."""
         attributes = vars(self).items()
-        kept = self._unwatched | {"name", "trainable", "input_shape", "input_dim"}
+        kept = self._unwatched | Layer.setting_fields.keys()
         return {
             name: value
             for name, value in attributes
             if name not in kept or isinstance(value, Layer)
         }
+
+    @property
+    def own_functions(self) -> list[Any]:
+        """The user's functions among its settings, such as an activation or a regularizer."""
+        functions = (value for value in self.settings.values() if callable(value))
+        return [each for each in functions if not is_built_in(each) and not isinstance(each, Layer)]
 
     def all_layers(self) -> "list[Layer]":
         """List the layer and all within it, each once, in Keras's order."""
@@ -323,7 +354,17 @@ class Layer(Description, abstract=True):
             trace.layer_nodes.append(node)
         else:
             self.note_call(node)
+            self._warn_of_lost_mask(args[0])
         return node.outputs
+
+    def _warn_of_lost_mask(self, inputs: Tree) -> None:
+        has_rule = type(self).compute_mask is not Layer.compute_mask or self.supports_masking
+        if masks.of(inputs) is not None and not (has_rule or self.takes_mask() or self.sublayers):
+            warn(
+                f"{self.label} ignores the mask of its input, as in Keras, so padding counts from "
+                "here on. Drop mask_zero or Masking, or use a layer that reads masks, such as LSTM "
+                "or GlobalAveragePooling1D."
+            )
 
     def _check_initialized(self) -> None:
         if "_first_call" not in self.__dict__:
@@ -345,7 +386,7 @@ class Layer(Description, abstract=True):
                 dict(zip(names[place:], args[place:], strict=False)) | kwargs,
             )
         for name in ("training", "mask"):
-            if kwargs.get(name, 0) is None and (name == "training" or name not in names):
+            if kwargs.get(name, 0) is None and (name == "training" or not self.takes_mask()):
                 del kwargs[name]
         return (self._as_inputs(args[0]), *args[1:]), kwargs
 
@@ -364,7 +405,8 @@ class Layer(Description, abstract=True):
         if value is None or isinstance(value, Tensor | Variable):
             return value
         tensor = ops.convert_to_tensor(value)
-        return ops.cast(tensor, self.dtype) if kind_of(tensor) == "float" else tensor
+        tensor = ops.cast(tensor, self.dtype) if kind_of(tensor) == "float" else tensor
+        return masks.kept(tensor, value)
 
     def _build_for(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> None:
         shapes = [map_leaves(_shape_of, args[0])]
@@ -373,7 +415,7 @@ class Layer(Description, abstract=True):
             given = dict(zip(parameter_names(type(self).call)[1:], args, strict=False)) | kwargs
             shapes = [map_leaves(_shape_of, given.get(n.removesuffix("_shape"))) for n in wanted]
         self.build(*shapes[: len(wanted)])
-        self.build_shape = shapes[0]
+        self.build_shape = shapes[0] if self.build_shape is None else self.build_shape
 
     def run_call(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
         """Run `call` on arguments that are ready for it."""
@@ -383,15 +425,50 @@ class Layer(Description, abstract=True):
             training = checks.flag("training", training)
             if "training" in parameter_names(type(self).call)[1:]:
                 kwargs["training"] = training
+        mask = masks.of(args[0]) if kwargs.get("mask") is None else kwargs["mask"]
+        if mask is not None and self.takes_mask(len(args)):
+            kwargs["mask"] = mask
         if trace := active_trace():
             trace.count_step()
+        elif _training.get() is None:
+            self.forget_losses()
         token = _training.set(bool(training))
         try:
             if is_users(self):
-                return call_users(self, self.call, *args, **kwargs)
-            return self.call(*args, **kwargs)
+                outputs = call_users(self, self.call, *args, **kwargs)
+            else:
+                outputs = self.call(*args, **kwargs)
+            self._penalize_activity(outputs)
+            return masks.attached(outputs, self._output_mask(args[0], mask), args)
         finally:
             _training.reset(token)
+
+    def takes_mask(self, positional: int = 1) -> bool:
+        """Whether `call` has a parameter `mask`, after those that are given by position."""
+        return "mask" in parameter_names(type(self).call)[1 + positional :]
+
+    @property
+    def has_own_mask_rule(self) -> bool:
+        """Whether its `compute_mask` is the user's code."""
+        return is_users(type(self).compute_mask)
+
+    def _output_mask(self, inputs: Tree, mask: Tree) -> Tree:
+        if self.has_own_mask_rule:
+            return call_users(self.compute_mask, self.compute_mask, inputs, mask)
+        return self.compute_mask(inputs, mask)
+
+    def forget_losses(self) -> None:
+        """Drop what the last call on arrays added, as another begins."""
+        for layer in self.all_layers():
+            layer.last_losses = ()
+
+    def _penalize_activity(self, outputs: Tree) -> None:
+        penalty = self.settings["activity_regularizer"]
+        for output in leaves(outputs) if penalty else ():
+            total = (
+                penalty(output) if is_built_in(penalty) else call_users(penalty, penalty, output)
+            )
+            self.add_loss(total / ops.shape(output)[0])
 
     @contextlib.contextmanager
     def unchanged_on_error(self, always: bool = False) -> Iterator[None]:
@@ -471,7 +548,9 @@ def _new_like(float_dtype: str, output: Value) -> Value:
     if isinstance(output, Size):
         return Tensor((), "int32")
     if isinstance(output, Tensor):
-        return Tensor(output.dims, output.dtype)
+        twin = output.like()
+        twin.name = None
+        return twin
     if isinstance(output, Variable | np.ndarray):
         return Tensor(dims_of(output), {"float": float_dtype}.get(kind_of(output), kind_of(output)))
     return output

@@ -7,7 +7,7 @@ from dualfit.errors import SettingError
 from dualfit.graph.checks import Array, Shape
 from dualfit.graph.context import Trace, activated, active_trace
 from dualfit.graph.operations import KINDS, as_symbolic, kind_of
-from dualfit.graph.shapes import Dims, OpenShape, check_axes, is_by_row
+from dualfit.graph.shapes import Dims, OpenShape, check_axes, has_rows
 from dualfit.graph.tensors import Node, Tensor, Value
 from dualfit.graph.tracing import is_tensor, is_users
 from dualfit.graph.trees import Tree, leaves, map_leaves
@@ -26,11 +26,27 @@ class BuiltIn(Layer, abstract=True):
     takes_list: ClassVar[bool] = False
     input_kind: ClassVar[str | None] = "float"  # what inputs are cast to; None keeps their own
     only_reshapes: ClassVar[bool] = False
+    needs_lengths: ClassVar[bool] = False  # whether its formula needs each to be known
+    is_recurrent: ClassVar[bool] = False  # if so its activations are within it
     is_random: ClassVar[bool] = False  # if so a backend gets its formula, with the core's noise
 
     def formula(self, inputs: Tree, training: bool) -> Value:
         """Compute the layer, short of any activation."""
         raise NotImplementedError
+
+    def spelled_out(self, inputs: Tree, training: bool, **extras: Tree) -> Value:
+        """Apply its formula, where no framework's layer is to stand for it."""
+        if self.needs_lengths and None in inputs.shape[1:]:
+            raise SettingError(
+                f"Here {self.label.lower()} is written out in ops, which needs every length of "
+                f"shape {inputs.shape} but the rows. Make a model with a fixed Input, and give it "
+                "these weights."
+            )
+        return self.formula(inputs, training, **extras)
+
+    def has_native_form(self, inputs: Tree) -> bool:
+        """Whether a framework's layer can stand for it. A subclass is the user's own code."""
+        return not is_users(self)
 
     def acts_in_training(self) -> bool:
         """Whether `training` changes what it does."""
@@ -38,6 +54,10 @@ class BuiltIn(Layer, abstract=True):
 
     def check_input(self, shape: Tree) -> None:
         """Refuse input of a shape that the layer cannot take."""
+
+    def outputs_like(self, inputs: Tree, dtype: str) -> Tree:
+        """Return a new tensor for its output, or for each."""
+        return Tensor(self.output_dims(inputs), dtype)
 
     def output_dims(self, inputs: Tree) -> Dims:
         """Return the shape of the output for symbolic inputs."""
@@ -66,6 +86,10 @@ class BuiltIn(Layer, abstract=True):
         return None
 
     def call(self, inputs: Tree, training: bool | None = None) -> Value:
+        training = in_training() if training is None else training
+        return Native(self)(self._checked_inputs(inputs), training=training)
+
+    def _checked_inputs(self, inputs: Tree) -> Tree:
         listed = isinstance(inputs, list | tuple)
         if listed != self.takes_list or not all(hasattr(x, "shape") for x in leaves(inputs)):
             wanted = "a list of tensors: layer([a, b])" if self.takes_list else "one tensor"
@@ -75,10 +99,16 @@ class BuiltIn(Layer, abstract=True):
         kind = self.input_kind or max(map(kind_of, leaves(inputs)), key=KINDS.index)
         dtype = self.dtype if kind == "float" and not active_trace() else kind
         inputs = map_leaves(lambda x: x if kind_of(x) == kind else ops.cast(x, dtype), inputs)
-        if active_trace():  # even constants, so that tracing computes nothing large
-            inputs = map_leaves(as_symbolic, inputs)
-        training = in_training() if training is None else training
-        return Native(self)(inputs, training=training and self.acts_in_training())
+        # Even constants are symbolic in a trace, so that tracing computes nothing large.
+        return map_leaves(as_symbolic, inputs) if active_trace() else inputs
+
+    def _add_weight(self, name: str, shape: Shape, stem: str | None = None) -> Variable:
+        """Make a weight by the settings whose names begin with a stem: by default, its name."""
+        start, penalty, limit = (
+            self.settings.get(f"{stem or name}_{kind}")
+            for kind in ("initializer", "regularizer", "constraint")
+        )
+        return self.add_weight(shape, start, regularizer=penalty, constraint=limit, name=name)
 
     def _require_lengths(self, shape: OpenShape, axes: Any) -> Shape:
         """Return the lengths of the axes that its weights span, which must stay as they were."""
@@ -88,8 +118,13 @@ class BuiltIn(Layer, abstract=True):
                 "one feature, use the shape (rows, 1)."
             )
         lengths = tuple(shape[axis] for axis in sorted(check_axes(axes, len(shape))))
-        if None in lengths or 0 in check_axes(axes, len(shape)):
+        if 0 in check_axes(axes, len(shape)):
             raise SettingError(f"{self.label} cannot work along the rows of shape {shape}.")
+        if None in lengths:
+            raise SettingError(
+                f"{self.label} has a weight for each feature, but in shape {shape} their number is "
+                "open. Give Input a fixed length, or reduce that axis with global pooling."
+            )
         if self.built and self.build_shape:
             before = self.build_shape
             had = tuple(before[axis] for axis in sorted(check_axes(axes, len(before))))
@@ -113,15 +148,15 @@ class Native:
         """The layer's."""
         return self.layer.own_weights
 
-    def __call__(self, inputs: Tree, *, training: bool) -> Value:
-        layer, trace, parts = self.layer, active_trace(), leaves(inputs)
+    def __call__(self, inputs: Tree, *, training: bool, **extras: Tree) -> Tree:
+        layer, trace, parts = self.layer, active_trace(), leaves([inputs, extras])
         training = training and layer.acts_in_training()  # it may have been frozen since
-        # The frameworks' layers expect rows first. And a subclass is the user's own code.
-        usual = all(is_tensor(x) and is_by_row(x.dims) for x in parts) and not is_users(layer)
-        if not (trace and usual and trace.keeps(layer, training)):
-            return layer.formula(inputs, training)
+        # The frameworks' layers expect rows first.
+        usual = all(is_tensor(x) and has_rows(x.dims) for x in parts)
+        if not (trace and usual and layer.has_native_form(inputs) and trace.keeps(layer, training)):
+            return layer.spelled_out(inputs, training, **extras)
         trace.count_step()
         keeps_kind = layer.input_kind is None and kind_of(parts[0]) != "float"
-        output = Tensor(layer.output_dims(inputs), parts[0].dtype if keeps_kind else trace.dtype)
-        Node(self, (inputs,), {"training": training}, output)
-        return output
+        outputs = layer.outputs_like(inputs, parts[0].dtype if keeps_kind else trace.dtype)
+        Node(self, (inputs,), {"training": training, **extras}, outputs)
+        return outputs

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from dualfit import activations, ops
 from dualfit.activations import AnyActivation
+from dualfit.constraints import AnyConstraint
 from dualfit.errors import SettingError
 from dualfit.graph import checks
 from dualfit.graph.checks import Flag, Shape, Width
@@ -43,6 +44,8 @@ def _convolve_each_channel(x: Value, kernel: Value, window: Window) -> Value:
 class _Convolution(Spatial, abstract=True):
     """What the kinds share. Each lists its own settings, in Keras's order."""
 
+    needs_lengths = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         window, name = self.window, type(self).__name__
@@ -69,7 +72,7 @@ class _Convolution(Spatial, abstract=True):
         """Return the output, short of the bias."""
         raise NotImplementedError
 
-    def _lengths(self, lengths: Shape) -> Shape:
+    def _lengths(self, lengths: OpenShape) -> OpenShape:
         return self.window.places(lengths)
 
     def build(self, input_shape: OpenShape) -> None:
@@ -79,8 +82,7 @@ class _Convolution(Spatial, abstract=True):
         if self.settings["use_bias"]:
             shapes["bias"] = ("bias", (self._filters(channels),))
         for name, (stem, shape) in shapes.items():
-            start, penalty = (self.settings[f"{stem}_{x}"] for x in ("initializer", "regularizer"))
-            self.add_weight(shape, start, regularizer=penalty, name=name)
+            self._add_weight(name, shape, stem)
 
     def _weight(self, place: int) -> Variable:
         if not self._added_weights:
@@ -105,8 +107,8 @@ class _Convolution(Spatial, abstract=True):
         return products if self.bias is None else ops.add(products, self.bias)
 
     def output_dims(self, inputs: Tensor) -> Dims:
-        *lengths, channels = known(inputs.dims[1:])
-        return (inputs.dims[0], *self._lengths(tuple(lengths)), self._filters(channels))
+        (channels,) = known(inputs.dims[-1:])
+        return (inputs.dims[0], *self._lengths(inputs.shape[1:-1]), self._filters(channels))
 
     def call(self, inputs: Value, training: bool | None = None) -> Value:
         return activations.apply(self.settings["activation"], super().call(inputs))
@@ -129,6 +131,9 @@ class _Conv(_Convolution, abstract=True):
     bias_initializer: AnyInitializer = "zeros"
     kernel_regularizer: AnyRegularizer | None = None
     bias_regularizer: AnyRegularizer | None = None
+    _: dataclasses.KW_ONLY
+    kernel_constraint: AnyConstraint | None = None
+    bias_constraint: AnyConstraint | None = None
 
     def _kernel_shapes(self, channels: int) -> dict[str, tuple[str, Shape]]:
         if channels % self.groups or self.filters % self.groups:
@@ -191,6 +196,9 @@ class _ConvTranspose(_Convolution, abstract=True):
     bias_initializer: AnyInitializer = "zeros"
     kernel_regularizer: AnyRegularizer | None = None
     bias_regularizer: AnyRegularizer | None = None
+    _: dataclasses.KW_ONLY
+    kernel_constraint: AnyConstraint | None = None
+    bias_constraint: AnyConstraint | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -218,9 +226,9 @@ class _ConvTranspose(_Convolution, abstract=True):
                 found.append((max(total, 0) // 2, total - max(total, 0) // 2))
         return tuple(found)
 
-    def _lengths(self, lengths: Shape) -> Shape:
+    def _lengths(self, lengths: OpenShape) -> OpenShape:
         axes = zip(lengths, self.window.strides, self.window.spans, self.crops(), strict=True)
-        return tuple((length - 1) * stride + span - sum(cut) for length, stride, span, cut in axes)
+        return tuple(n and (n - 1) * stride + span - sum(cut) for n, stride, span, cut in axes)
 
     def _products(self, inputs: Value) -> Value:
         """Spread the input out with zeros, and slide the mirrored kernel along that."""
@@ -286,6 +294,9 @@ class _DepthwiseConv(_Convolution, abstract=True):
     bias_initializer: AnyInitializer = "zeros"
     depthwise_regularizer: AnyRegularizer | None = None
     bias_regularizer: AnyRegularizer | None = None
+    _: dataclasses.KW_ONLY
+    depthwise_constraint: AnyConstraint | None = None
+    bias_constraint: AnyConstraint | None = None
 
     def _kernel_shapes(self, channels: int) -> dict[str, tuple[str, Shape]]:
         return {"kernel": ("depthwise", (*self.window.size, channels, self.depth_multiplier))}
@@ -330,6 +341,10 @@ class _SeparableConv(_Convolution, abstract=True):
     depthwise_regularizer: AnyRegularizer | None = None
     pointwise_regularizer: AnyRegularizer | None = None
     bias_regularizer: AnyRegularizer | None = None
+    _: dataclasses.KW_ONLY
+    depthwise_constraint: AnyConstraint | None = None
+    pointwise_constraint: AnyConstraint | None = None
+    bias_constraint: AnyConstraint | None = None
 
     def _kernel_shapes(self, channels: int) -> dict[str, tuple[str, Shape]]:
         mixing = (*[1] * self.rank, channels * self.depth_multiplier, self.filters)

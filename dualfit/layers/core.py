@@ -1,17 +1,18 @@
-"""Dense, Embedding and Lambda."""
+"""Dense, Embedding, Masking and Lambda."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from dualfit import activations, ops
 from dualfit.activations import SOFTMAX_OF_ONE, AnyActivation
+from dualfit.constraints import AnyConstraint
 from dualfit.data.indices import check_indices
 from dualfit.errors import SettingError
 from dualfit.graph import checks
-from dualfit.graph.checks import Flag, RowShape, Width
+from dualfit.graph.checks import Flag, Real, RowShape, Width
 from dualfit.graph.description import state
 from dualfit.graph.shapes import Dims, OpenShape
 from dualfit.graph.tensors import Tensor, Value
@@ -19,6 +20,7 @@ from dualfit.graph.tracing import call_users
 from dualfit.graph.trees import Tree
 from dualfit.graph.variables import Variable
 from dualfit.initializers import AnyInitializer
+from dualfit.layers import masks
 from dualfit.layers.base import Layer, in_training, parameter_names
 from dualfit.layers.builtin import BuiltIn
 from dualfit.regularizers import AnyRegularizer
@@ -34,6 +36,11 @@ class Dense(BuiltIn):
     bias_initializer: AnyInitializer = "zeros"
     kernel_regularizer: AnyRegularizer | None = None
     bias_regularizer: AnyRegularizer | None = None
+    _: dataclasses.KW_ONLY
+    kernel_constraint: AnyConstraint | None = None
+    bias_constraint: AnyConstraint | None = None
+
+    supports_masking = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -41,14 +48,9 @@ class Dense(BuiltIn):
             raise SettingError(SOFTMAX_OF_ONE)
 
     def build(self, input_shape: OpenShape) -> None:
-        shape = (*self._require_lengths(input_shape, -1), self.units)
-        self.add_weight(
-            shape, self.kernel_initializer, regularizer=self.kernel_regularizer, name="kernel"
-        )
+        self._add_weight("kernel", (*self._require_lengths(input_shape, -1), self.units))
         if self.use_bias:
-            self.add_weight(
-                self.units, self.bias_initializer, regularizer=self.bias_regularizer, name="bias"
-            )
+            self._add_weight("bias", (self.units,))
 
     @property
     def kernel(self) -> Variable:
@@ -85,8 +87,9 @@ class Dense(BuiltIn):
 class Embedding(BuiltIn):
     """Turns each index from 0 to `input_dim - 1` into a learned vector of `output_dim` numbers.
 
-    An index outside that range is refused, with its row. To start from known vectors, pass
-    `embeddings_initializer=Constant(matrix)`, or call `set_weights`.
+    An index outside that range is refused, with its row. With `mask_zero`, the index 0 is padding,
+    which later layers skip. To start from known vectors, pass `weights=[matrix]`. As in Keras,
+    `input_length` has no effect.
     """
 
     # Indices that arrive as float32 are exact up to here.
@@ -94,18 +97,30 @@ class Embedding(BuiltIn):
     output_dim: Width
     embeddings_initializer: AnyInitializer = "uniform"
     embeddings_regularizer: AnyRegularizer | None = None
+    embeddings_constraint: AnyConstraint | None = None
+    mask_zero: Flag = False
+    _: dataclasses.KW_ONLY
+    input_length: Width | None = None
+    initial_weights: Annotated[Any, checks.finite_array] | None = None
 
     embeddings: Variable = state()
 
     input_kind = "int64"
+    _other_names: ClassVar = {"weights": "initial_weights"}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = self.settings["initial_weights"]
+        self.settle_settings(initial_weights=None)  # a file holds them as weights
+        if given is not None:
+            self.build((None,))
+            self.set_weights(list(given) if given.ndim == 3 else [given])
+
+    def compute_mask(self, inputs: Value, mask: Value = None) -> Value:
+        return ops.not_equal(inputs, 0) if self.mask_zero else None
 
     def build(self, input_shape: OpenShape | None = None) -> None:
-        self.embeddings = self.add_weight(
-            (self.input_dim, self.output_dim),
-            self.embeddings_initializer,
-            regularizer=self.embeddings_regularizer,
-            name="embeddings",
-        )
+        self.embeddings = self._add_weight("embeddings", (self.input_dim, self.output_dim))
         self.embeddings.is_embedding = True
 
     def call(self, inputs: Value, training: bool | None = None) -> Value:
@@ -118,6 +133,18 @@ class Embedding(BuiltIn):
 
     def index_limit(self) -> int:
         return self.input_dim
+
+
+class Masking(BuiltIn):
+    """Marks as padding each step whose features all equal `mask_value`, and sets them to 0."""
+
+    mask_value: Real = 0.0
+
+    def compute_mask(self, inputs: Value, mask: Value = None) -> Value:
+        return ops.any(ops.not_equal(inputs, self.mask_value), -1)
+
+    def formula(self, inputs: Value, training: bool) -> Value:
+        return masks.filled(inputs, self.compute_mask(inputs), 0.0)
 
 
 def _function(label: str, value: Any) -> Callable[..., Any]:
@@ -134,7 +161,7 @@ def _keywords(label: str, value: Any) -> dict[str, Any]:
 
 
 def _output_shape(label: str, value: Any) -> Any:
-    return value if callable(value) else checks.shape(label, value)
+    return value if callable(value) else checks.open_shape(label, value)
 
 
 class Lambda(Layer):

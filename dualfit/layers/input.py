@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from dualfit.errors import SettingError
 from dualfit.graph import checks
-from dualfit.graph.checks import RowShape, Shape
+from dualfit.graph.checks import RowShape
 from dualfit.graph.operations import kind_of_dtype
-from dualfit.graph.shapes import ROWS
+from dualfit.graph.shapes import ROWS, OpenShape
 from dualfit.graph.tensors import Node, Tensor
 from dualfit.graph.trees import Tree
 from dualfit.layers.base import Layer
@@ -36,9 +36,9 @@ class InputLayer(Layer):
         self.built = True
 
     @property
-    def row_shape(self) -> Shape:
+    def row_shape(self) -> OpenShape:
         """The shape of one row."""
-        shape: Shape = self.input_shape if self.shape is None else self.shape  # type: ignore[assignment]
+        shape: OpenShape = self.input_shape if self.shape is None else self.shape  # type: ignore[assignment]
         return shape
 
     def _connection(self) -> Node:
@@ -59,6 +59,7 @@ class InputLayer(Layer):
 def Input(shape: Any = None, *, dtype: Any = None, name: str | None = None) -> Tensor:
     """Return a symbolic tensor for a model's input, given the shape of one row: `Input((4,))`.
 
+    None stands for an axis of any length, such as a sequence's steps: `Input((None, 3))`.
     With an integer `dtype`, the values stay integers. Any float takes the model's dtype.
     """
     tensor: Tensor = InputLayer(shape, dtype=dtype, name=name).output

@@ -1,6 +1,7 @@
 """Layers that join several tensors into one, and the function for each."""
 
 import functools
+import math
 import string
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar
@@ -11,6 +12,8 @@ from dualfit.graph import checks
 from dualfit.graph.checks import Axis, Flag
 from dualfit.graph.shapes import OpenShape, check_axis
 from dualfit.graph.tensors import Value
+from dualfit.graph.trees import Tree
+from dualfit.layers import masks
 from dualfit.layers.builtin import BuiltIn
 
 
@@ -38,6 +41,25 @@ class _Elementwise(_Merge, abstract=True):
     def effect_on_shift(self, rank: int, training: bool) -> str | None:
         return "stays" if type(self)._op in (ops.add, ops.subtract) else None
 
+    def compute_mask(self, inputs: Tree, previous_mask: Tree = None) -> Value:
+        if previous_mask is None or any(mask is None for mask in previous_mask):
+            return None
+        return functools.reduce(ops.logical_or, previous_mask)
+
+
+class _SkippingMasked(_Elementwise, abstract=True):
+    """At a step that only some inputs mask, the result is that of the others, as in Keras."""
+
+    _neutral: ClassVar[float]
+
+    def call(self, inputs: Tree, training: bool | None = None, mask: Tree = None) -> Value:
+        if mask is None:
+            return super().call(inputs)
+        pairs = zip(inputs, mask, strict=True)
+        joined = super().call([masks.filled(x, own, self._neutral) for x, own in pairs])
+        padding = inputs[0] if math.isinf(self._neutral) else 0.0
+        return masks.filled(joined, self.compute_mask(inputs, mask), padding)
+
 
 class Add(_Elementwise):
     """The sum of a list of tensors, as in a skip connection."""
@@ -51,10 +73,10 @@ class Subtract(_Elementwise):
     _op, _count = ops.subtract, 2
 
 
-class Multiply(_Elementwise):
+class Multiply(_SkippingMasked):
     """The product of a list of tensors, value by value."""
 
-    _op = ops.multiply
+    _op, _neutral = ops.multiply, 1.0
 
 
 class Average(_Elementwise):
@@ -67,16 +89,16 @@ class Average(_Elementwise):
         return super().formula(inputs, training) / len(inputs)
 
 
-class Maximum(_Elementwise):
+class Maximum(_SkippingMasked):
     """The largest among a list of tensors, value by value."""
 
-    _op = ops.maximum
+    _op, _neutral = ops.maximum, -math.inf
 
 
-class Minimum(_Elementwise):
+class Minimum(_SkippingMasked):
     """The smallest among a list of tensors, value by value."""
 
-    _op = ops.minimum
+    _op, _neutral = ops.minimum, math.inf
 
 
 class Concatenate(_Merge):
@@ -96,6 +118,18 @@ class Concatenate(_Merge):
 
     def effect_on_shift(self, rank: int, training: bool) -> str | None:
         return "stays" if self.axis in (-1, rank - 1) else None
+
+    def compute_mask(self, inputs: Tree, previous_mask: Tree = None) -> Value:
+        if previous_mask is None:
+            return None
+        each = [
+            ops.ones(ops.shape(x)[:-1], "bool") if mask is None else mask
+            for x, mask in zip(inputs, previous_mask, strict=True)
+        ]
+        axis = check_axis(self.axis, inputs[0].ndim)
+        if axis < each[0].ndim:
+            return ops.concatenate(each, axis)
+        return functools.reduce(ops.logical_or, each)
 
 
 def _two_axes(label: str, value: Any) -> int | tuple[int, ...]:

@@ -5,6 +5,7 @@ import math
 from typing import Annotated, Any
 
 from dualfit import ops
+from dualfit.constraints import AnyConstraint
 from dualfit.errors import SettingError
 from dualfit.graph import checks
 from dualfit.graph.checks import Axes, Axis, Convention, Flag, Positive, Proportion, Shape
@@ -13,21 +14,32 @@ from dualfit.graph.shapes import Dims, OpenShape, check_axes
 from dualfit.graph.tensors import Tensor, Value
 from dualfit.graph.variables import Variable
 from dualfit.initializers import AnyInitializer
+from dualfit.layers import masks
 from dualfit.layers.builtin import BuiltIn
 from dualfit.ops.elementwise import lerp
+from dualfit.ops.nn import EPSILON
+from dualfit.regularizers import AnyRegularizer
 
 
 class _Standardizing(BuiltIn, abstract=True):
+    _: dataclasses.KW_ONLY
+    beta_regularizer: AnyRegularizer | None = None
+    gamma_regularizer: AnyRegularizer | None = None
+    beta_constraint: AnyConstraint | None = None
+    gamma_constraint: AnyConstraint | None = None
+
     gamma: Variable | None = state()
     beta: Variable | None = state()
+
+    supports_masking = True
 
     def _add_gamma_and_beta(self, input_shape: OpenShape) -> Shape:
         settings = self.settings
         shape = self._require_lengths(input_shape, settings["axis"])
         if settings["scale"]:
-            self.gamma = self.add_weight(shape, settings["gamma_initializer"], name="gamma")
+            self.gamma = self._add_weight("gamma", shape)
         if settings["center"]:
-            self.beta = self.add_weight(shape, settings["beta_initializer"], name="beta")
+            self.beta = self._add_weight("beta", shape)
         return shape
 
     def check_input(self, shape: OpenShape) -> None:
@@ -59,7 +71,7 @@ class BatchNormalization(_Standardizing):
 
     The features lie along `axis`. `momentum` is the share of the running statistics that a step
     keeps. With `convention="torch"` the running variance tracks the unbiased estimate. A frozen
-    layer always uses its running statistics.
+    layer always uses its running statistics. Masked steps do not count.
     """
 
     axis: Axis = -1
@@ -82,14 +94,22 @@ class BatchNormalization(_Standardizing):
     def acts_in_training(self) -> bool:
         return self.trainable
 
-    def formula(self, inputs: Value, training: bool) -> Value:
+    def call(self, inputs: Value, training: bool | None = None, mask: Value = None) -> Value:
+        if mask is None or not (training and self.trainable):
+            return super().call(inputs, training)
+        return self.formula(self._checked_inputs(inputs), True, mask)
+
+    def formula(self, inputs: Value, training: bool, mask: Value = None) -> Value:
         mean, variance = self.moving_mean, self.moving_variance
         if training:
             others = [axis for axis in range(inputs.ndim) if axis != self.axis % inputs.ndim]
-            mean, variance = ops.moments(inputs, others)
+            if mask is None:
+                mean, variance = ops.moments(inputs, others)
+                count = ops.size(inputs) / self.moving_mean.size
+            else:
+                mean, variance, count = _masked_moments(inputs, mask, others)
             seen: Value = variance
             if self.convention == "torch":  # a lone row has no spread to scale
-                count = ops.size(inputs) / self.moving_mean.size
                 seen = variance * count / ops.maximum(count - 1, 1)
             self.moving_mean.assign(lerp(self.moving_mean, mean, by=1 - self.momentum))
             self.moving_variance.assign(lerp(self.moving_variance, seen, by=1 - self.momentum))
@@ -104,6 +124,14 @@ class BatchNormalization(_Standardizing):
         if self.axis not in (-1, rank - 1):
             return None
         return "vanishes" if training else "stays"
+
+
+def _masked_moments(x: Value, mask: Value, axes: list[int]) -> tuple[Value, Value, Value]:
+    """Return the mean and the variance of the values that a mask keeps, and how many they are."""
+    count = ops.sum(masks.filled(ops.ones_like(x), mask, 0.0), axes) + EPSILON
+    mean = ops.sum(masks.filled(x, mask, 0.0), axes) / count
+    squares = ops.square(x - ops.expand_dims(mean, axes))
+    return mean, ops.sum(masks.filled(squares, mask, 0.0), axes) / count, count
 
 
 class LayerNormalization(_Standardizing):
@@ -137,6 +165,8 @@ class GroupNormalization(_Standardizing):
     scale: Flag = True
     beta_initializer: AnyInitializer = "zeros"
     gamma_initializer: AnyInitializer = "ones"
+
+    needs_lengths = True
 
     def build(self, input_shape: OpenShape) -> None:
         self._add_gamma_and_beta(input_shape)

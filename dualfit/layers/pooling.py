@@ -7,8 +7,9 @@ import numpy as np
 from dualfit import ops
 from dualfit.errors import SettingError
 from dualfit.graph.checks import Flag
-from dualfit.graph.shapes import Dims, OpenShape, known
+from dualfit.graph.shapes import Dims, OpenShape
 from dualfit.graph.tensors import Tensor, Value
+from dualfit.layers import masks
 from dualfit.layers.windows import DataFormat, Padding, Sizes, Spatial, Window
 
 LOWEST = float(np.finfo(np.float32).min)  # stands for padding, which is never the largest
@@ -19,6 +20,8 @@ class _Pooling(Spatial, abstract=True):
     strides: Sizes | None = None
     padding: Padding = "valid"
     data_format: DataFormat | None = None
+
+    needs_lengths = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,7 +39,7 @@ class _Pooling(Spatial, abstract=True):
         self.window.check_fits(self.label, shape)
 
     def output_dims(self, inputs: Tensor) -> Dims:
-        return (inputs.dims[0], *self.window.places(known(inputs.dims[1:-1])), inputs.dims[-1])
+        return (inputs.dims[0], *self.window.places(inputs.shape[1:-1]), inputs.dims[-1])
 
     def effect_on_shift(self, rank: int, training: bool) -> str:
         return "stays"
@@ -135,9 +138,20 @@ class GlobalMaxPooling3D(_GlobalMaxPooling):
 
 
 class GlobalAveragePooling1D(_GlobalAveragePooling):
-    """Each channel's mean over all steps. Also `GlobalAvgPool1D`."""
+    """Each channel's mean over all steps. Also `GlobalAvgPool1D`.
+
+    Masked steps do not count, and a row that has no others gives 0.
+    """
 
     rank = 1
+
+    def call(self, inputs: Value, training: bool | None = None, mask: Value = None) -> Value:
+        if mask is None:
+            return super().call(inputs)
+        self.check_input(tuple(inputs.shape))
+        total = ops.sum(masks.filled(inputs, mask, 0.0), 1, self.keepdims)
+        steps = ops.sum(ops.cast(masks.lined_up(mask, inputs), total.dtype), 1, self.keepdims)
+        return total / ops.maximum(steps, 1.0)
 
 
 class GlobalAveragePooling2D(_GlobalAveragePooling):

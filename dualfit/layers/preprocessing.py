@@ -25,6 +25,8 @@ class Rescaling(BuiltIn):
     scale: Constants
     offset: Constants = 0.0
 
+    supports_masking = True
+
     def formula(self, inputs: Value, training: bool) -> Value:
         scaled = ops.multiply(inputs, self.scale)
         return scaled if self.offset == 0 else ops.add(scaled, self.offset)
@@ -46,6 +48,8 @@ class Normalization(BuiltIn):
     axis: Annotated[int | tuple[int, ...] | None, _kept_axes] = -1
     mean: Constants | None = None
     variance: Constants | None = None
+
+    supports_masking = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -107,8 +111,8 @@ class Normalization(BuiltIn):
         return scaled.reshape(-1, *source.shape).view(EagerTensor)
 
     def check_input(self, shape: OpenShape) -> None:
-        if not all(shape[1:]):
-            raise SettingError(f"{self.label} cannot work along the rows of shape {shape}.")
+        if not all(shape[axis] for axis in self._axes(len(shape))):
+            raise SettingError(f"{self.label} needs a fixed length on its axis, not shape {shape}.")
         self._spread(tuple(length or 1 for length in shape[1:]))
 
     def _spread(self, shape: Shape) -> list[Array]:
@@ -141,7 +145,7 @@ class Normalization(BuiltIn):
         return np.broadcast_to(mean, shape).ravel(), np.broadcast_to(divisor, shape).ravel()
 
     def formula(self, inputs: Value, training: bool) -> Value:
-        mean, divisor = self._mean_and_divisor(tuple(inputs.shape[1:]))
+        mean, divisor = self._mean_and_divisor(tuple(n or 1 for n in inputs.shape[1:]))
         return ops.divide(ops.subtract(inputs, mean), divisor)
 
     def output_dims(self, inputs: Tensor) -> Dims:

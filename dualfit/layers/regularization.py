@@ -21,6 +21,8 @@ def _noise_shape(label: str, value: Any) -> OpenShape:
 class _Noise(BuiltIn, abstract=True):
     is_random = True
 
+    supports_masking = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._seeds = random.SeedGenerator(self.settings["seed"])

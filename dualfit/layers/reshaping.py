@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from dualfit import ops
 from dualfit.errors import SettingError
 from dualfit.graph import checks
-from dualfit.graph.checks import Shape
+from dualfit.graph.checks import Shape, Width
 from dualfit.graph.shapes import OpenShape
 from dualfit.graph.tensors import Value
 from dualfit.layers.builtin import BuiltIn
@@ -36,6 +36,8 @@ class Flatten(BuiltIn):
     only_reshapes = True
 
     def formula(self, inputs: Value, training: bool) -> Value:
+        if None in inputs.shape[1:]:
+            return ops.reshape(inputs, (ops.shape(inputs)[0], -1))
         return ops.reshape(inputs, (-1, math.prod(inputs.shape[1:])))
 
     def effect_on_shift(self, rank: int, training: bool) -> str:
@@ -51,6 +53,8 @@ class Reshape(BuiltIn):
     only_reshapes = True
 
     def formula(self, inputs: Value, training: bool) -> Value:
+        if None in inputs.shape[1:]:
+            return ops.reshape(inputs, (ops.shape(inputs)[0], *self.target_shape))
         size, rest = math.prod(inputs.shape[1:]), abs(math.prod(self.target_shape))
         shape = [size // rest if length == -1 else length for length in self.target_shape]
         if math.prod(shape) != size:
@@ -76,3 +80,19 @@ class Permute(BuiltIn):
 
     def formula(self, inputs: Value, training: bool) -> Value:
         return ops.transpose(inputs, (0, *self.dims))
+
+
+class RepeatVector(BuiltIn):
+    """Makes each row's features into a sequence of `n` steps, all alike."""
+
+    n: Width
+
+    input_kind = None
+
+    def check_input(self, shape: OpenShape) -> None:
+        if len(shape) != 2:
+            raise SettingError(f"{self.label} takes shape (rows, features), but gets {shape}.")
+
+    def formula(self, inputs: Value, training: bool) -> Value:
+        rows, features = ops.shape(inputs)
+        return ops.broadcast_to(ops.expand_dims(inputs, 1), (rows, self.n, features))

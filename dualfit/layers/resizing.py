@@ -8,8 +8,8 @@ from dualfit import ops
 from dualfit.errors import SettingError
 from dualfit.graph import checks
 from dualfit.graph.checks import Array, Width
-from dualfit.graph.shapes import OpenShape
-from dualfit.graph.tensors import Value
+from dualfit.graph.shapes import Dims, OpenShape
+from dualfit.graph.tensors import Tensor, Value
 from dualfit.layers.windows import DataFormat, Ends, Sizes, Spatial, pad_ends
 
 
@@ -22,6 +22,10 @@ class _UpSampling(Spatial, abstract=True):
         for axis, times in enumerate(self.each("size"), 1):
             inputs = ops.repeat(inputs, times, axis)
         return inputs
+
+    def output_dims(self, inputs: Tensor) -> Dims:
+        axes = zip(inputs.shape[1:-1], self.each("size"), strict=True)
+        return (inputs.dims[0], *(n and n * times for n, times in axes), inputs.dims[-1])
 
 
 class UpSampling1D(_UpSampling):
@@ -40,6 +44,10 @@ class UpSampling2D(_UpSampling):
     interpolation: Annotated[str, checks.one_of("nearest", "bilinear")] = "nearest"
 
     rank = 2
+
+    @property
+    def needs_lengths(self) -> bool:  # type: ignore[override]
+        return self.interpolation == "bilinear"
 
     def formula(self, inputs: Value, training: bool) -> Value:
         if self.interpolation == "nearest":
@@ -98,7 +106,7 @@ class _AtTheEnds(Spatial, abstract=True):
 
     def check_input(self, shape: OpenShape) -> None:
         super().check_input(shape)
-        if any((n or 0) + sum(ends) < 1 for n, ends in zip(shape[1:-1], self._ends(), strict=True)):
+        if any(n and n + sum(ends) < 1 for n, ends in zip(shape[1:-1], self._ends(), strict=True)):
             raise SettingError(f"{self.label} would leave nothing of input of shape {shape}.")
 
     def formula(self, inputs: Value, training: bool) -> Value:

@@ -13,7 +13,7 @@ from dualfit import ops
 from dualfit.errors import SettingError
 from dualfit.graph import checks
 from dualfit.graph.checks import Shape
-from dualfit.graph.shapes import OpenShape
+from dualfit.graph.shapes import OpenShape, known
 from dualfit.graph.tensors import Value
 from dualfit.layers.builtin import BuiltIn
 
@@ -70,8 +70,6 @@ class Spatial(BuiltIn, abstract=True):
                 f"{self.label} takes shape (rows, {_AXES[self.rank]}, channels), but gets "
                 f"{shape}.{cure}"
             )
-        if None in shape[1:]:
-            raise SettingError(f"{self.label} cannot work along the rows of shape {shape}.")
 
 
 class Window(NamedTuple):
@@ -89,25 +87,26 @@ class Window(NamedTuple):
             (size - 1) * gap + 1 for size, gap in zip(self.size, self.dilation, strict=True)
         )
 
-    def ends(self, lengths: Shape) -> Ends:
-        """Return the padding for some input. With "same", an odd cell goes after."""
+    def ends(self, lengths: OpenShape) -> Ends:
+        """Return the padding for some input. With "same", an odd cell goes after.
+
+        For an axis of any length, it is the most that can be needed.
+        """
         found = []
         for length, span, stride in zip(lengths, self.spans, self.strides, strict=True):
-            total = max((length - 1) // stride * stride + span - length, 0)
+            total = max(span - 1 - ((length or 1) - 1) % stride, 0)
             choices = {"valid": (0, 0), "same": (total // 2, total - total // 2)}
             found.append(choices.get(self.padding, (span - 1, 0)))
         return tuple(found)
 
-    def places(self, lengths: Shape) -> Shape:
+    def places(self, lengths: OpenShape) -> OpenShape:
         """Return how many places it takes along each axis of some input."""
         axes = zip(lengths, self.ends(lengths), self.spans, self.strides, strict=True)
-        return tuple(
-            (length + sum(ends) - span) // stride + 1 for length, ends, span, stride in axes
-        )
+        return tuple(n and (n + sum(ends) - span) // stride + 1 for n, ends, span, stride in axes)
 
     def check_fits(self, label: str, shape: Any) -> None:
         """Refuse input that is smaller than the window."""
-        if min(self.places(shape[1:-1])) < 1:
+        if min(known(self.places(shape[1:-1])), default=1) < 1:
             raise SettingError(
                 f"{label} has a window of {self.spans}, which does not fit in input of shape "
                 f"{shape}. Use padding='same', a smaller window, or less pooling before it."
@@ -116,7 +115,7 @@ class Window(NamedTuple):
     def cells(self, x: Value, fill: float = 0.0) -> Iterator[tuple[Shape, Value]]:
         """Yield each cell of the window, and what lies under it at every place."""
         lengths = tuple(x.shape[1:-1])
-        padded, places = pad_ends(x, self.ends(lengths), fill), self.places(lengths)
+        padded, places = pad_ends(x, self.ends(lengths), fill), known(self.places(lengths))
         for cell in itertools.product(*map(range, self.size)):
             axes = zip(cell, self.dilation, self.strides, places, strict=True)
             spans = (

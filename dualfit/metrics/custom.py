@@ -16,7 +16,8 @@ from dualfit.graph.shapes import ROWS
 from dualfit.graph.tensors import Tensor, Value
 from dualfit.graph.tracing import call_users, trace_graph
 from dualfit.graph.trees import leaves
-from dualfit.losses import Loss, function_name
+from dualfit.losses import Loss
+from dualfit.losses.base import function_name
 from dualfit.metrics.base import Metric, Sample, Scored
 
 
@@ -93,7 +94,7 @@ class MeanMetricWrapper(TracedMetric):
     def __init__(self, fn: Callable[..., Value], name: str | None = None, **kwargs: Any) -> None:
         super().__init__(name or (fn.label if isinstance(fn, Loss) else function_name(fn)))
         self.fn, self.keywords = fn, kwargs
-        if isinstance(fn, Loss) or getattr(fn, "__module__", "") == Loss.__module__:
+        if isinstance(fn, Loss) or getattr(fn, "__module__", "").startswith("dualfit.losses."):
             self.better = "min"  # type: ignore[misc]
 
     def _trace(self, y_true: Tensor, y_pred: Tensor) -> Graph:
@@ -101,22 +102,27 @@ class MeanMetricWrapper(TracedMetric):
             found = call_users(self.fn, self.fn, *given, **self.keywords)
             if len(leaves(found)) != 1 or found is None:
                 raise SettingError(f"The metric {self.label!r} must return one tensor.")
-            found = ops.cast(found, "float32")
-            return ops.mean(found, list(range(1, found.ndim))) if found.ndim > 1 else found
+            return ops.cast(found, "float32")
 
         return self._traced(values, y_true, y_pred)
 
     def needs_batches(self, scored: Scored) -> bool:
         graph = self.graph(scored)
-        return mixes_rows(graph.nodes) or getattr(graph.outputs, "dims", ()) != (ROWS,)
+        return mixes_rows(graph.nodes) or getattr(graph.outputs, "dims", ())[:1] != (ROWS,)
 
     def totals(self, sample: Sample) -> Array:
         graph, totals = self.graph(sample.scored), []
         size = sample.batch if self.needs_batches(sample.scored) else sample.raw.size
-        for y, outputs in _sets(sample):
+        for number, (y, outputs) in enumerate(_sets(sample)):
             found = [evaluate(graph, (batch, {})) for batch in _batches(y, outputs, size)]
-            values = np.concatenate(found, axis=None)
-            totals.append((values.sum(), len(values)))
+            by_row = getattr(graph.outputs, "dims", ())[:1] == (ROWS,)
+            values = np.concatenate(found, axis=0 if by_row else None)
+            weights = np.ones(len(values))
+            if sample.weights is not None and by_row:
+                weights = sample.weights[number].reshape(outputs.shape[:-1] or -1)
+                weights = weights.max(tuple(range(values.ndim, weights.ndim)))
+            means = values.mean(tuple(range(weights.ndim, values.ndim)))
+            totals.append(((means * weights).sum(), weights.sum()))
         return np.array(totals)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dualfit.graph import checks
 from dualfit.graph.checks import Array, Text
-from dualfit.metrics.base import Metric, Sample, mean_totals, ratio
+from dualfit.metrics.base import Metric, Sample, ratio
 
 
 class MeanSquaredError(Metric):
@@ -16,7 +16,7 @@ class MeanSquaredError(Metric):
     better = "min"
 
     def totals(self, sample: Sample) -> Array:
-        return mean_totals(np.square(sample.errors))
+        return sample.mean_totals(np.square(sample.errors))
 
 
 class RootMeanSquaredError(MeanSquaredError):
@@ -33,7 +33,7 @@ class MeanAbsoluteError(Metric):
     better = "min"
 
     def totals(self, sample: Sample) -> Array:
-        return mean_totals(np.abs(sample.errors))
+        return sample.mean_totals(np.abs(sample.errors))
 
 
 class R2Score(Metric):
@@ -54,11 +54,11 @@ class R2Score(Metric):
 
     def totals(self, sample: Sample) -> Array:
         y = np.broadcast_to(np.subtract(sample.y, sample.origin, dtype=float), sample.raw.shape)
-        return np.stack([v.sum(1) for v in (np.ones_like(y), y, y * y, sample.errors**2)], 1)
+        return np.stack([sample.total(v) for v in (np.ones_like(y), y, y * y, sample.errors**2)], 1)
 
     def from_totals(self, totals: Array) -> Array:
         count, total, squares, missed = totals.swapaxes(0, 1)
-        spread = squares - total**2 / count
+        spread = squares - ratio(total**2, count)
         scores = np.where(spread > 0, 1 - ratio(missed, spread), missed == 0)
         if self.class_aggregation == "uniform_average":
             return np.asarray(scores.mean(-1))

@@ -6,7 +6,7 @@ It runs nothing but dualfit's own layers and ops, each of which checks its argum
 from collections.abc import Callable
 from typing import Any
 
-from dualfit import initializers, losses, metrics, regularizers
+from dualfit import constraints, initializers, losses, metrics, optimizers, regularizers
 from dualfit.data.structure import Ends
 from dualfit.errors import SettingError
 from dualfit.graph import checks
@@ -14,7 +14,7 @@ from dualfit.graph.checks import Array
 from dualfit.graph.context import MAX_NODES, Trace
 from dualfit.graph.description import resolve
 from dualfit.graph.graphs import Graph
-from dualfit.graph.shapes import is_by_row, known
+from dualfit.graph.shapes import ROWS, OpenShape, has_rows, row_shape
 from dualfit.graph.tensors import Tensor
 from dualfit.graph.tracing import Traced, TracedScore
 from dualfit.graph.trees import Tree, leaves, refill
@@ -25,6 +25,7 @@ from dualfit.metrics.custom import MeanMetricWrapper, StatefulMetric
 from dualfit.models.model import Model
 from dualfit.models.sequential import Sequential
 from dualfit.models.stand_ins import TracedLayer, TracedLoss, TracedModel
+from dualfit.optimizers.schedules import TracedSchedule
 from dualfit.saving.checkpoint import MAX_NESTING
 from dualfit.saving.encoding import Decoder
 from dualfit.trainer import Backend
@@ -107,9 +108,11 @@ class Assembler:
         layer = resolve(Layer, "A layer", {"class_name": entry["class_name"], "config": config})
         if isinstance(layer, Lambda):
             raise ValueError("a Lambda is saved only as it was traced")
-        if entry.get("build_shape") is not None:
-            _, *lengths = self.decoder.value(entry["build_shape"])
-            layer.build((None, *[n and checks.width("A length", n) for n in lengths]))
+        shape = self.decoder.value(entry.get("build_shape"))
+        if isinstance(shape, dict):
+            layer.build(**{name: _build_shape(own) for name, own in shape.items()})
+        elif shape is not None:
+            layer.build(_build_shape(shape))
         return layer
 
     def _setting(self, value: Any) -> Any:
@@ -136,9 +139,10 @@ class Assembler:
         model = Sequential(**self._model_settings(number, entry))
         if entry["input"] is not None:
             start = self.decoder.spec(entry["input"], "float32")
-            model.add(Input(known(start.dims), dtype=start.dtype, name=start.name))
+            model.add(Input(row_shape(start.dims), dtype=start.dtype, name=start.name))
         for inner in entry["layers"]:
             model.add(self._called(inner))
+        model.shapes_are_inferred = checks.flag("inferred", entry.get("inferred", False))
         return model
 
     def _functional(self, number: int, entry: dict[str, Any]) -> Layer:
@@ -153,7 +157,7 @@ class Assembler:
         used = {node.operation for node in graph.nodes if isinstance(node.operation, Layer)}
         ends = leaves([graph.inputs, graph.outputs])
         if not used <= set(layers) or not all(
-            isinstance(x, Tensor) and is_by_row(x.dims) for x in ends
+            isinstance(x, Tensor) and has_rows(x.dims) for x in ends
         ):
             raise ValueError("a model's graph does not match its layers")
         model = Model(**self._model_settings(number, entry))
@@ -181,6 +185,10 @@ class Assembler:
         }
         layer.code = self._traced(entry["type"], entry["graphs"])
         layer.take_parts(sublayers, attributes)
+        if isinstance(rule := entry.get("mask", False), list):
+            layer.mask_code = self._traced(f"{entry['type']}.compute_mask", rule)
+        else:
+            vars(layer)["supports_masking"] = checks.flag("mask", rule)
         if isinstance(layer, TracedModel) and "ends" in entry:
             inputs, outputs = map(self._ends, entry["ends"], ("input", "output"))
             layer.take_named_ends(inputs, outputs)
@@ -189,7 +197,7 @@ class Assembler:
     def _ends(self, entry: list[Any], noun: str) -> Ends:
         spec, names, are_named = entry
         tree = self.decoder.spec(spec, "float32")
-        if len(names) != len(leaves(tree)) or not all(is_by_row(x.dims) for x in leaves(tree)):
+        if len(names) != len(leaves(tree)) or not all(has_rows(x.dims) for x in leaves(tree)):
             raise ValueError(f"a model's {noun}s do not match their names")
         names = [checks.text("A name", name) for name in names]
         return Ends(tree, names, noun, checks.flag("are_named", are_named))
@@ -199,6 +207,7 @@ class Assembler:
         start = initializers.get(start) if "class_name" in start else self.decoder.value(start)
         weight = Variable(start, entry["shape"], None, entry["learned"], name=entry["name"])
         weight.regularizer = regularizers.get(self._setting(entry["regularizer"]))
+        weight.constraint = constraints.get(self._setting(entry.get("constraint")))
         return weight
 
     def _finish(self, layer: Layer, entry: dict[str, Any]) -> None:
@@ -221,6 +230,16 @@ class Assembler:
         """Return a loss or a metric for each output, grouped as `compile` was given them."""
         return self.decoder.value(entry, {"part": make})
 
+    def optimizer(self, entry: dict[str, Any]) -> optimizers.Optimizer:
+        """Return an optimizer, without its state."""
+        rate = entry["config"].get("learning_rate")
+        if isinstance(rate, dict) and rate.keys() == {"graph"}:
+            graph = self._graph(rate["graph"])
+            if graph.variables or (graph.inputs.dims, graph.outputs.dims) != ((ROWS,), (ROWS,)):
+                raise ValueError("its schedule does not give a rate for each step")
+            entry = entry | {"config": entry["config"] | {"learning_rate": TracedSchedule(graph)}}
+        return optimizers.get(entry)
+
     def loss(self, entry: dict[str, Any]) -> losses.Loss:
         """Return one loss."""
         if entry["class_name"] != "TracedLoss":
@@ -241,6 +260,10 @@ class Assembler:
             metric = StatefulMetric(name, start, code, self._traced(name, [entry["result"]]))
         vars(metric)["better"] = better and checks.one_of("min", "max")("better", better)
         return metric
+
+
+def _build_shape(shape: Any) -> OpenShape:
+    return (None, *[length and checks.width("A length", length) for length in shape[1:]])
 
 
 def column_names(names: Any) -> tuple[str, ...]:

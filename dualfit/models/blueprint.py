@@ -22,7 +22,8 @@ def blueprint_of(learner: Learner, compiled: bool = True) -> Blueprint:
     )
     if not compiled:
         return blueprint
-    blueprint.is_compiled, blueprint.optimizer = task is not None, learner.optimizer
+    blueprint.is_compiled = task is not None
+    blueprint.optimizer = learner.optimizer and learner.optimizer.portable()
     blueprint.parameters = learner.prediction().recipe.parameters
     if task:
         blueprint.heads = [

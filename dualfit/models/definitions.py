@@ -1,19 +1,19 @@
 """Users' code as graphs that can stand in for it: in a file, or in another framework."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
-from dualfit import regularizers
 from dualfit.errors import SettingError
 from dualfit.graph.context import Trace, UserCall
+from dualfit.graph.description import is_built_in
 from dualfit.graph.graphs import Graph
 from dualfit.graph.operations import kind_of
-from dualfit.graph.shapes import known
+from dualfit.graph.shapes import row_shape
 from dualfit.graph.tensors import Tensor, Value
-from dualfit.graph.tracing import is_users, signature_of, trace_graph
+from dualfit.graph.tracing import is_users, key_of, signature_of, trace_graph
 from dualfit.graph.trees import leaves, map_leaves
 from dualfit.graph.variables import Variable
 from dualfit.layers import Lambda, Layer
@@ -21,7 +21,7 @@ from dualfit.losses import Loss
 from dualfit.training.learner import Learner
 from dualfit.training.tasks import Task
 
-Definitions = dict[int, list[Graph]]  # by the id of a layer, a loss or a function
+Definitions = dict[Hashable, list[Graph]]  # by the `key_of` a layer, a loss or a function
 
 
 def is_code(layer: Layer) -> bool:
@@ -43,14 +43,13 @@ def definitions_of(learner: Learner, tasks: Iterable[Task] = ()) -> Definitions:
     """
     model, calls = learner.model, list[UserCall]()
     layers = model.all_layers()
-    if model.has_inputs and any(
-        is_code(x) or callable(x.settings.get("activation")) for x in layers
-    ):
+    if model.has_inputs and any(is_code(x) or x.own_functions for x in layers):
         tasks = [learner.prediction(False), learner.prediction(True), *tasks]
     calls += [call for task in tasks for call in task.user_calls]
     for weight in model.weights:  # frozen ones too, which no task has traced
-        if regularizers.factors(weight.regularizer) is None:
-            calls.append(UserCall(weight.regularizer, (weight,), {}))
+        for rule in (weight.regularizer, weight.constraint):
+            if rule and not is_built_in(rule):
+                calls.append(UserCall(rule, (weight,), {}))
 
     found: Definitions = {}
     seen = set()
@@ -60,11 +59,11 @@ def definitions_of(learner: Learner, tasks: Iterable[Task] = ()) -> Definitions:
             continue
         for mode in ({"training": False}, {"training": True}) if is_layer else ({},):
             inputs = map_leaves(_symbolic, (args, kwargs | mode))
-            if (key := (id(owner), repr(signature_of(inputs)))) not in seen:
+            if (key := (key_of(owner), repr(signature_of(inputs)))) not in seen:
                 seen.add(key)
                 trace = Trace(model.dtype, lambda layer, training: False, layer_nodes=[])
                 graph = trace_graph(functools.partial(_call, owner), inputs, trace)
-                found.setdefault(id(owner), []).append(graph)
+                found.setdefault(key_of(owner), []).append(graph)
     return found
 
 
@@ -86,7 +85,7 @@ def scoring_task(learner: Learner) -> Task:
     if learner.target_shapes is not None:
         return learner.task(False, learner.target_shapes)
     usual, outputs = learner.usual_target_shapes(), leaves(learner.outputs.tree)
-    rows = [known(outputs[head.output].dims)[:-1] for head in learner.heads]
+    rows = [row_shape(outputs[head.output].dims)[:-1] for head in learner.heads]
     own = [not (head.loss is None or head.loss.built_in) for head in learner.heads]
     for ending in (None, (1,), ()):
         shapes = [

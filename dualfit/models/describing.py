@@ -8,6 +8,7 @@ from dualfit.errors import SettingError
 from dualfit.graph.checks import Array
 from dualfit.graph.description import is_built_in, serialize
 from dualfit.graph.graphs import Graph
+from dualfit.graph.tracing import key_of
 from dualfit.graph.trees import Tree, leaves, map_leaves
 from dualfit.graph.variables import Variable
 from dualfit.layers import Layer
@@ -16,6 +17,7 @@ from dualfit.metrics import Metric
 from dualfit.metrics.custom import MeanMetricWrapper, StatefulMetric
 from dualfit.models.definitions import Definitions, definitions_of, is_code, scoring_task
 from dualfit.models.network import Network
+from dualfit.optimizers import Optimizer
 from dualfit.saving.checkpoint import MAX_NESTING, Checkpoint, weight_names
 from dualfit.saving.encoding import Encoder
 from dualfit.training.learner import Learner
@@ -45,9 +47,9 @@ def record(learner: Learner) -> Checkpoint:
     inputs = range(len(model.inputs) if model.has_inputs else 0)
     metadata = {
         "model": describer.config(),
-        "optimizer": serialize(optimizer),
+        "optimizer": optimizer and describer.optimizer(optimizer.portable()),
         "objective": compiled,
-        "step": optimizer.iterations if optimizer else 0,
+        "step": optimizer.step_count if optimizer else 0,
         "epoch": learner.epoch,
         "columns": {str(n): list(names) for n in inputs if (names := learner.input_columns(n))},
         "target_columns": {str(n): list(names) for n, names in learner.columns.targets.items()},
@@ -135,7 +137,8 @@ class _Describer:
         listed = [self._number(inner) for inner in layer.layers]
         if layer.is_sequential:
             start = self.encoder.spec(layer.input) if layer.graph else None
-            return {"class_name": "Sequential", "config": config, "input": start, "layers": listed}
+            entry = {"class_name": "Sequential", "config": config, "input": start, "layers": listed}
+            return entry | ({"inferred": True} if layer.shapes_are_inferred else {})
         if layer.graph is None:
             raise SettingError(f"{layer.label} has neither a graph nor a call, so nothing to save.")
         starts = [x.node and x.node.operation for x in layer.inputs]
@@ -169,6 +172,9 @@ class _Describer:
             "layers": [self._number(inner) for inner in layer.sublayers],
             "attributes": attributes,
             "graphs": self._graphs(layer),
+            "mask": self._graphs(layer.compute_mask)
+            if layer.has_own_mask_rule
+            else bool(layer.supports_masking),
         }
         if isinstance(layer, Network) and layer.has_inputs:
             entry["ends"] = [
@@ -190,17 +196,18 @@ class _Describer:
             if isinstance(start, np.ndarray)
             else serialize(start),
             "regularizer": self._setting(weight.regularizer),
+            "constraint": self._setting(weight.constraint),
         }
 
     def _graphs(self, code: object) -> list[Any]:
-        return [self.encoder.graph(graph) for graph in self.definitions.get(id(code), ())]
+        return [self.encoder.graph(graph) for graph in self.definitions.get(key_of(code), ())]
 
     def _setting(self, value: Any) -> Any:
         if isinstance(value, Layer):
             return {"layer": self._number(value)}
         if is_built_in(value) or not callable(value):
             return serialize(value)
-        if id(value) not in self.definitions and not self.model.has_inputs:
+        if key_of(value) not in self.definitions and not self.model.has_inputs:
             raise SettingError("A function is saved as it was traced, so build the model first.")
         name = getattr(value, "__name__", type(value).__name__)
         return {"function": name, "graphs": self._graphs(value)}
@@ -209,6 +216,13 @@ class _Describer:
         """Describe a loss or a metric for each output, grouped as `compile` was given them."""
         described = map_leaves(lambda part: part and _Described(describe_one(part)), tree)
         return self.encoder.value(described, lambda leaf: leaf and {"part": leaf.entry})
+
+    def optimizer(self, optimizer: Optimizer) -> Any:
+        """Describe an optimizer, without its state."""
+        entry, rate = serialize(optimizer), optimizer.learning_rate
+        if callable(rate) and not is_built_in(rate):
+            entry["config"]["learning_rate"] = {"graph": self.encoder.graph(rate.graph())}
+        return entry
 
     def loss(self, loss: Loss) -> Any:
         """Describe one loss."""

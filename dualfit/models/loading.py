@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dualfit import optimizers
 from dualfit.errors import BackendError, DualfitError, FileError, SettingError, require
 from dualfit.graph import checks, clock
 from dualfit.graph.checks import Array, strict
@@ -80,7 +79,9 @@ def restore(saved: Checkpoint, backend: Backend | None) -> Model:
 
     assembler = Assembler(metadata["model"], backend, take)
     model = assembler.model()
-    optimizer = None if metadata["optimizer"] is None else optimizers.get(metadata["optimizer"])
+    optimizer = (
+        None if metadata["optimizer"] is None else assembler.optimizer(metadata["optimizer"])
+    )
     stamp = clock.tick()
     for number, layer in assembler.layers.items():
         weights = layer.own_weights
@@ -111,7 +112,7 @@ def restore(saved: Checkpoint, backend: Backend | None) -> Model:
         raise ValueError(f"nothing uses the tensor {min(unused)}")
     step = _count("step", metadata["step"])
     if optimizer:
-        optimizer.iterations = step
+        optimizer.step_count = step
     model.learner.compile(optimizer, objective)
     _restore_notes(model, metadata)
     return model
@@ -134,7 +135,9 @@ def _restore_notes(model: Model, metadata: dict[str, Any]) -> None:
     for place, names in metadata["target_columns"].items():
         learner.columns.targets[int(place)] = column_names(names)
     if metadata["target_shapes"] is not None:
-        learner.target_shapes = tuple(checks.shape("A shape", s) for s in metadata["target_shapes"])
+        learner.target_shapes = tuple(
+            checks.open_shape("A shape", s) for s in metadata["target_shapes"]
+        )
 
 
 @contextlib.contextmanager

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from dualfit import optimizers
 from dualfit.callbacks.base import Callback, check_callbacks
 from dualfit.callbacks.history import History
@@ -18,7 +20,7 @@ from dualfit.graph.tracing import is_tensor, is_users
 from dualfit.graph.trees import Tree, leaves, map_leaves, refill
 from dualfit.graph.unsupported import OWN_STEP
 from dualfit.graph.variables import Variable
-from dualfit.layers.base import MAX_LAYERS, in_training
+from dualfit.layers.base import MAX_LAYERS, Layer, in_training
 from dualfit.metrics import Metric
 from dualfit.models.definitions import is_code
 from dualfit.models.exchange import Exchangeable
@@ -139,14 +141,9 @@ class Model(Exchangeable):
         self._compile(optimizers.get(optimizer), Objective.of(loss, loss_weights, metrics))
 
     def _compile(self, optimizer: Optimizer | None, objective: Objective | None) -> None:
-        if objective and objective.loss is None and not any(map(is_code, self.all_layers())):
+        if objective and objective.loss is None and not any(map(_may_add_loss, self.all_layers())):
             raise SettingError("compile needs a loss, such as loss='mse'.")
-        if objective and not self.has_inputs:
-            self._check_unbuilt(objective.loss)
         self.learner.compile(optimizer, objective)
-
-    def _check_unbuilt(self, loss: Tree) -> None:
-        """Refuse a loss that can be seen not to suit the model even before it is built."""
 
     @property
     def optimizer(self) -> Optimizer | None:
@@ -270,12 +267,12 @@ class Model(Exchangeable):
         learner = self.learner
         with self.unbuilt_on_error():
             part, _ = Preparation(x, y, options).whole(learner, training=False)
-        task = learner.task(False, part.examples.target_shapes)
+        task = learner.task_on(part.examples, False)
         draw = inference.next_draw(learner, task.recipe)
         scores = inference.score(
             learner, task, learner.weights(), part, options.batch_size, draw=draw
         )
-        logs = {name: float(scores[name][0]) for name in learner.log_names}
+        logs = {name: scores[name][0].tolist() for name in learner.log_names}
         if options.verbose in (1, 2):
             print(format_logs(logs))
         return _as_keras_would(logs, as_dict)
@@ -300,12 +297,14 @@ class Model(Exchangeable):
         """Predict, on all the rows as one batch."""
         return self._predict(x, _ALL_ROWS, 0, False)
 
-    def _predict(self, x: Any, batch: int, verbose: Verbose, training: bool) -> Tree:
+    def _predict(
+        self, x: Any, batch: int, verbose: Verbose, training: bool, losses: list[Any] | None = None
+    ) -> Tree:
         if self.has_inputs:
-            outputs = inference.predict(self.learner, x, batch, verbose, training)
+            outputs = inference.predict(self.learner, x, batch, verbose, training, losses)
         else:
             with self.unbuilt_on_error():
-                outputs = inference.predict(self.learner, x, batch, verbose, training)
+                outputs = inference.predict(self.learner, x, batch, verbose, training, losses)
         tree = self.learner.outputs.tree
         return (
             outputs[0]
@@ -325,7 +324,11 @@ class Model(Exchangeable):
         if not plain or active_trace() or _holds_tensor(args[0]):
             return super().__call__(*args, **kwargs | {"training": training})
         mode = self._trains_unasked() if training is None else checks.flag("training", training)
-        outputs = self._predict(args[0], _ALL_ROWS, 0, mode)
+        losses: list[Any] = []
+        outputs = self._predict(args[0], _ALL_ROWS, 0, mode, losses)
+        if losses or self.last_losses:
+            self.forget_losses()
+            self.last_losses = tuple(np.array(loss).view(EagerTensor) for loss in losses)
         return map_leaves(lambda values: values.view(EagerTensor), outputs)
 
     def _trains_unasked(self) -> bool:
@@ -372,6 +375,10 @@ class Model(Exchangeable):
         moved = copy.deepcopy(self)
         moved.learner.placement = placement
         return moved
+
+
+def _may_add_loss(layer: Layer) -> bool:
+    return is_code(layer) or layer.settings["activity_regularizer"] is not None
 
 
 def _holds_tensor(inputs: Any) -> bool:

@@ -1,24 +1,25 @@
 """The structure of a model: its layers, its inputs and outputs, and how it comes to be built."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dualfit import ops
 from dualfit.data.arrays import Source
 from dualfit.data.structure import Ends
-from dualfit.errors import SettingError, nearest
-from dualfit.graph import checks
+from dualfit.errors import DataError, SettingError, nearest
+from dualfit.graph import checks, clock
 from dualfit.graph.analysis import used_as_integers
+from dualfit.graph.checks import Shape
 from dualfit.graph.context import Trace, activated, active_trace
 from dualfit.graph.graphs import Graph
 from dualfit.graph.operations import kind_of
-from dualfit.graph.shapes import ROWS, OpenShape, is_by_row, known
+from dualfit.graph.shapes import ROWS, OpenShape, fitted_shape, has_rows, row_shape
 from dualfit.graph.tensors import Tensor, Value
 from dualfit.graph.tracing import is_tensor, is_users, trace_graph
 from dualfit.graph.trees import Tree, leaves, map_leaves, refill
 from dualfit.graph.variables import Variable
-from dualfit.layers import Layer
+from dualfit.layers import Layer, masks
 from dualfit.layers.base import float_dtype_of
 from dualfit.models.naming import name_all
 from dualfit.models.ordering import in_keras_order
@@ -35,6 +36,7 @@ class Network(Layer, ordinary=True):
 
     _unwatched = Layer._unwatched | {"_graph", "_ends", "_layers", "_names", "ownership", "learner"}
     _unwatched |= {"history", "stop_training", "optimizer", "loss", "metrics", "seed"}
+    _unwatched |= {"shapes_are_inferred"}
 
     def __init__(self, name: str | None, trainable: bool, seed: int | None, dtype: Any) -> None:
         super().__init__(name=name, trainable=trainable)
@@ -42,6 +44,7 @@ class Network(Layer, ordinary=True):
         self._graph: Graph | None = None
         self._layers: list[Layer] = []  # those of its graph
         self._ends: tuple[Ends, Ends] | None = None  # if it has no graph
+        self.shapes_are_inferred = False  # from data, so that other lengths may do as well
 
     def _connect_graph(self, inputs: Tree, outputs: Tree) -> None:
         """Make it a functional model."""
@@ -193,7 +196,7 @@ class Network(Layer, ordinary=True):
 
     def take_ends(self, inputs: Tree, outputs: Tree) -> None:
         """Note what the call of a model without a graph takes and gives."""
-        inputs, outputs = (map_leaves(Tensor.like, tree) for tree in (inputs, outputs))
+        inputs, outputs = map_leaves(lambda x: Tensor(x.dims, x.dtype, x.name), (inputs, outputs))
         self.take_named_ends(_ends(inputs, "input", None), _ends(outputs, "output", None))
 
     def take_named_ends(self, inputs: Ends, outputs: Ends) -> None:
@@ -214,17 +217,18 @@ class Network(Layer, ordinary=True):
 
     def _fitted(self, wanted: Tensor, x: Value) -> Value:
         """Return a tensor in the shape and the kind of one of the graph's inputs."""
-        x = ops.convert_to_tensor(x)
-        shape, row = tuple(x.shape[1:]), known(wanted.dims)
-        if shape != row and (*shape, 1) != row and shape != (*row, 1):
+        given, x = x, ops.convert_to_tensor(x)
+        shape, row = tuple(x.shape[1:]), row_shape(wanted.dims)
+        if (fitted := fitted_shape(shape, row)) is None:
             raise SettingError(f"{self.label} takes shape {wanted.shape}, not {tuple(x.shape)}.")
-        x = x if shape == row else ops.reshape(x, (-1, *row))
-        return x if kind_of(x) == kind_of(wanted) else ops.cast(x, wanted.dtype)
+        if len(fitted) != len(shape):
+            x = ops.expand_dims(x, -1) if len(fitted) > len(shape) else ops.squeeze(x, -1)
+        return masks.kept(x if kind_of(x) == kind_of(wanted) else ops.cast(x, wanted.dtype), given)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tree:
         outputs = super().__call__(*args, **kwargs)
         is_first = not self.has_inputs and len(args) == 1 and kwargs.keys() <= {"training"}
-        if is_first and all(is_tensor(x) and is_by_row(x.dims) for x in leaves([args, outputs])):
+        if is_first and all(is_tensor(x) and has_rows(x.dims) for x in leaves([args, outputs])):
             self.take_ends(args[0], outputs)
             self.take_ownership()
         return outputs
@@ -317,6 +321,21 @@ class Network(Layer, ordinary=True):
                 graph = trace_graph(lambda x: Layer.__call__(self, x), trial, Trace("float32"))
             integers = used_as_integers(graph)
         self.build_for(refill(sources, map(symbolic, each, integers)))
+        self.shapes_are_inferred = True
+
+    def open_lengths(self, shapes: Sequence[Shape]) -> None:
+        """Let inputs have any length where some shapes differ from theirs, if its layers can."""
+        opened = []
+        for x, shape in zip(self.inputs, shapes, strict=True):
+            pairs = zip(
+                x.dims[1:], fitted_shape(shape, (None,) * (x.ndim - 1)) or x.dims[1:], strict=True
+            )
+            opened.append(Tensor((ROWS, *(a if a == b else None for a, b in pairs)), x.dtype))
+        inputs = refill(self.input, opened)
+        with contextlib.suppress(SettingError, DataError, TypeError), self.unchanged_on_error():
+            self._graph = self._ends = None
+            self.built, self.revised = not self.is_sequential, clock.tick()
+            self.build_for(inputs)
 
 
 def symbolic_inputs(input_shape: Any) -> Tree:
@@ -328,12 +347,12 @@ def symbolic_inputs(input_shape: Any) -> Tree:
         return [symbolic_inputs(shape) for shape in input_shape]
     if not listed or len(input_shape) < 2:
         raise checks.refuse("input_shape", "a shape with rows first: (None, 4)", input_shape)
-    return Tensor((ROWS, *checks.shape("input_shape", input_shape[1:])), "float32")
+    return Tensor((ROWS, *checks.open_shape("input_shape", input_shape[1:])), "float32")
 
 
 def _check_by_row(label: str, tree: Tree) -> None:
     for tensor in leaves(tree):
-        if not is_by_row(tensor.dims):
+        if not has_rows(tensor.dims):
             raise SettingError(
                 f"Each of a model's {label} needs an entry for each row, but one has shape "
                 f"{tensor.shape}. Reduce along axis=-1, not over the rows; and for a term of the "

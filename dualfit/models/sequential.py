@@ -8,19 +8,16 @@ from dualfit.graph import checks, clock
 from dualfit.graph.context import activated
 from dualfit.graph.description import is_built_in
 from dualfit.graph.graphs import Graph
-from dualfit.graph.shapes import is_by_row, known
+from dualfit.graph.shapes import has_rows, row_shape
 from dualfit.graph.tensors import Tensor
 from dualfit.graph.tracing import is_tensor, is_users
 from dualfit.graph.trees import Tree
-from dualfit.layers import Activation, Dense, Embedding, Input, InputLayer, Lambda, Layer
-from dualfit.layers.activations import nonlinearity_of
+from dualfit.layers import Bidirectional, Embedding, Input, InputLayer, Lambda, Layer
 from dualfit.layers.base import float_dtype_of
-from dualfit.losses import Loss
 from dualfit.models.model import Model
 from dualfit.models.naming import Names
 from dualfit.models.network import symbolic_inputs
 from dualfit.trainer import Backend, backend_name
-from dualfit.training.probabilities import check_ending
 
 
 class Sequential(Model):
@@ -97,7 +94,7 @@ class Sequential(Model):
         graph = self._graph
         if not self._layers and (declared := _declared_input(item)) is not None:
             if graph and graph.inputs.dims != declared.dims:
-                shapes = (known(graph.inputs.dims), known(declared.dims))
+                shapes = (row_shape(graph.inputs.dims), row_shape(declared.dims))
                 raise SettingError(
                     f"Input says {shapes[0]} but the next layer {shapes[1]}; drop one."
                 )
@@ -128,7 +125,7 @@ class Sequential(Model):
 
     def _build_for(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> None:
         # On anything but one tensor of rows, it is just its layers in turn.
-        if is_tensor(args[0]) and is_by_row(args[0].dims):
+        if is_tensor(args[0]) and has_rows(args[0].dims):
             with activated(None):
                 self._connect_layers(args[0])
 
@@ -140,7 +137,9 @@ class Sequential(Model):
     def _connect_layers(self, like: Tensor) -> None:
         if not self._layers:
             raise SettingError("The model has no layers; add one, such as Dense(1).")
-        start = x = Input(known(like.dims), dtype=like.dtype if "float" not in like.dtype else None)
+        start = x = Input(
+            row_shape(like.dims), dtype=like.dtype if "float" not in like.dtype else None
+        )
         for layer in self._layers:
             x = _next_output(layer, x)
         self._graph, self.built, self.revised = Graph(start, x), True, clock.tick()
@@ -155,14 +154,6 @@ class Sequential(Model):
     def _takes_anything(self) -> bool:
         special = (Embedding, Lambda, Model)
         return any(isinstance(layer, special) or is_users(layer) for layer in self._leaves()[:1])
-
-    def _check_unbuilt(self, loss: Tree) -> None:
-        last = self._layers[-1] if self._layers else None
-        if not isinstance(loss, Loss) or not isinstance(last, Dense | Activation):
-            return
-        if is_built_in(last) and not callable(last.activation):
-            found, bare = nonlinearity_of(last), "linear" if isinstance(last, Dense) else None
-            check_ending(loss, found.name if found else bare)
 
 
 def _checked(item: object) -> "Layer | Tensor":
@@ -184,8 +175,10 @@ def _declared_input(layer: Layer) -> Tensor | None:
         if not layer.has_inputs or len(layer.inputs) > 1:
             return None
         (own,) = layer.inputs
-        return Input(known(own.dims), dtype=own.dtype)
+        return Input(row_shape(own.dims), dtype=own.dtype)
     shape, width = layer.settings["input_shape"], layer.settings["input_dim"]
+    if shape is None and isinstance(layer, Bidirectional):
+        shape = layer.layer.settings["input_shape"]
     if shape is None and width and not isinstance(layer, Embedding):
         shape = (width,)
     return (
@@ -199,7 +192,7 @@ def _next_output(layer: Layer, x: Tensor) -> Tensor:
     output = layer(x)
     if isinstance(output, list | tuple) and len(output) == 1:
         (output,) = output
-    if not isinstance(output, Tensor) or not is_by_row(output.dims):
+    if not isinstance(output, Tensor) or not has_rows(output.dims):
         raise SettingError(
             f"In a Sequential, each layer must give one tensor with an entry for each row, but "
             f"{layer.label.lower()} gives {output!r}. Use Model(inputs, outputs)."

@@ -15,6 +15,7 @@ from dualfit.models.model import Model
 class _StandIn(Layer, ordinary=True):
     is_stand_in = True
     code: Traced = state()
+    mask_code: Traced | None = None
 
     def take_parts(self, sublayers: list[Layer], attributes: dict[str, Any]) -> None:
         """Take the layers that the original held, and those of its attributes that were saved."""
@@ -28,6 +29,16 @@ class _StandIn(Layer, ordinary=True):
     @property
     def type_name(self) -> str:
         return self.code.__name__
+
+    def takes_mask(self, positional: int = 1) -> bool:
+        return any("mask" in graph.inputs[1] for graph in self.code.graphs)
+
+    @property
+    def has_own_mask_rule(self) -> bool:
+        return self.mask_code is not None
+
+    def compute_mask(self, inputs: Tree, previous_mask: Tree = None) -> Tree:
+        return (self.mask_code or super().compute_mask)(inputs, previous_mask)
 
     def call(self, *args: Any, **kwargs: Any) -> Tree:
         return call_users(self, self.code, *args, **kwargs | {"training": in_training()})

@@ -11,7 +11,7 @@ from dualfit.graph.tensors import Node, Tensor
 from dualfit.graph.tracing import is_tensor, trace_graph
 from dualfit.graph.trees import leaves
 from dualfit.layers import Dense, Layer
-from dualfit.losses import function_name
+from dualfit.losses.base import function_name
 from dualfit.models.naming import name_all
 from dualfit.models.network import Network
 from dualfit.trainer import backend_name

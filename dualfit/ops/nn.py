@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.errors import SettingError
 from dualfit.graph import checks
 from dualfit.graph.checks import Array
 from dualfit.graph.context import active_trace
@@ -197,28 +196,23 @@ def _is_alone() -> bool:
     return trace is not None and trace.layer_nodes is not None
 
 
-def _must_wait(output: Value, from_logits: bool, axis: int = -1) -> bool:
+def _must_wait(output: Value, axis: int = -1) -> bool:
     last = axis in (-1, rank_of(output) - 1)
-    return _is_alone() and last and not from_logits and isinstance(output, Tensor)
+    return _is_alone() and last and isinstance(output, Tensor)
 
 
 def _as_logits(output: Value, from_logits: bool, axis: int = -1) -> tuple[Value, bool]:
-    """Take the logits behind some probabilities, as Keras does, even behind the other squash."""
+    """Take the logits behind some probabilities, as Keras does, whatever it was told they are."""
     last = axis in (-1, rank_of(output) - 1)
     found = logits_behind(output) if last else None
-    if found and from_logits:
-        raise SettingError(
-            f"The model ends in {found[0]} and the loss has from_logits=True, so the outputs would "
-            f"be squashed twice. Remove the {found[0]}, or remove from_logits=True."
-        )
     return (found[1], True) if found else (output, from_logits)
 
 
 @public
 def binary_crossentropy(target: Value, output: Value, from_logits: bool = False) -> Value:
     """`-log` of the probability given to each yes-or-no target."""
-    if _must_wait(output, from_logits):
-        return _binary_later(target, output)
+    if _must_wait(output):
+        return _binary_later(target, output, from_logits=bool(from_logits))
     output, from_logits = _as_logits(output, from_logits)
     if from_logits:
         return _binary_from_logits(output, target)
@@ -231,8 +225,8 @@ def categorical_crossentropy(
     target: Value, output: Value, from_logits: bool = False, axis: int = -1
 ) -> Value:
     """`-sum(target * log(probability))` along the axis of classes."""
-    if _must_wait(output, from_logits, axis):
-        return _categorical_later(target, output)
+    if _must_wait(output, axis):
+        return _categorical_later(target, output, from_logits=bool(from_logits))
     output, from_logits = _as_logits(output, from_logits, axis)
     if from_logits:
         logs = log_softmax(output, axis)
@@ -247,8 +241,8 @@ def sparse_categorical_crossentropy(
     target: Value, output: Value, from_logits: bool = False, axis: int = -1
 ) -> Value:
     """`-log(probability[label])`, for labels 0, 1, 2 and so on."""
-    if _must_wait(output, from_logits, axis):
-        return _sparse_later(target, output)
+    if _must_wait(output, axis):
+        return _sparse_later(target, output, from_logits=bool(from_logits))
     output, from_logits = _as_logits(output, from_logits, axis)
     logits = output if from_logits else each.log(each.clip(output, EPSILON, 1 - EPSILON))
     if rank_of(target) == rank_of(output):
@@ -257,7 +251,9 @@ def sparse_categorical_crossentropy(
 
 
 def _deferred(function: Any, rule: Callable[[Dims, Dims], Dims]) -> Op:
-    return Deferred(function.__name__, function, rule, "float")
+    return Deferred(
+        function.__name__, function, lambda y, p, from_logits=False: rule(y, p), "float"
+    )
 
 
 _binary_later = _deferred(binary_crossentropy, lambda y, p: broadcast(y, p))

@@ -4,6 +4,7 @@ A step clips the gradient, applies weight decay, then updates. Every difference 
 conventions and torch's that can be put as a number is settled here, in `rates`.
 """
 
+import copy
 import dataclasses
 import weakref
 from collections.abc import Sequence
@@ -13,10 +14,11 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 
 from dualfit import ops
-from dualfit.errors import SettingError
+from dualfit.errors import SettingError, warn
 from dualfit.graph import checks
 from dualfit.graph.checks import Array, Convention, NonNegative, Positive, Text
-from dualfit.graph.description import Description, resolve, state
+from dualfit.graph.description import Description, is_built_in, resolve, state
+from dualfit.graph.keras_objects import is_keras
 from dualfit.graph.recipe import Parameter
 from dualfit.graph.tensors import Value
 from dualfit.graph.variables import Variable
@@ -25,7 +27,7 @@ from dualfit.optimizers.schedules import LearningRateSchedule
 
 
 def _rate(label: str, value: Any) -> float | LearningRateSchedule:
-    if isinstance(value, LearningRateSchedule | dict):
+    if isinstance(value, LearningRateSchedule | dict) or is_keras(value):
         return resolve(LearningRateSchedule, label, value)
     return checks.number("a number, 0 or more, or a schedule", lambda rate: rate >= 0)(label, value)
 
@@ -41,6 +43,14 @@ Slots = dict[str, Value]
 
 # The optimizer of the model whose callbacks are running, if any are.
 steered: "ContextVar[Optimizer | None]" = ContextVar("steered", default=None)
+
+
+class Iterations(int):
+    """A count that also has Keras's `numpy()`."""
+
+    def numpy(self) -> int:
+        """Return it as a plain number."""
+        return int(self)
 
 
 class Optimizer(Description, abstract=True):
@@ -62,8 +72,9 @@ class Optimizer(Description, abstract=True):
     convention: Convention = "keras"
     name: Text | None = None
 
-    iterations: int = state(0)  # steps that it has taken
+    step_count: int = state(0)
 
+    rate_count: ClassVar[int] = 3  # the numbers that `rates` gives each step
     _mutable = ("learning_rate",)
     # What a setting left at None means, under Keras's convention and under torch's.
     _defaults: ClassVar[dict[str, tuple[float, float]]]
@@ -71,14 +82,17 @@ class Optimizer(Description, abstract=True):
     def __post_init__(self) -> None:
         for name, (keras, torch) in self._defaults.items():
             if getattr(self, name) is None:
-                self.__dict__[name] = self.settings[name] = (
-                    torch if self.convention == "torch" else keras
-                )
+                self.settle_settings(**{name: torch if self.convention == "torch" else keras})
         if [self.clipnorm, self.clipvalue, self.global_clipnorm].count(None) < 2:
             raise SettingError("Give only one of clipnorm, clipvalue and global_clipnorm.")
         self._copies: _Copies | None = None
         self._slots: dict[Variable, Array] = {}
         self._flat_slots: tuple[Sequence[Parameter], Array] | None = None
+
+    @property
+    def iterations(self) -> Iterations:
+        """How many steps it has taken."""
+        return Iterations(self.step_count)
 
     def claim(self) -> Self:
         """Return this object to the first model that compiles with it, and to later ones a copy.
@@ -119,6 +133,22 @@ class Optimizer(Description, abstract=True):
         if (rate := attributes["_copies"]) is not None:  # it is claimed, but tied to no other
             self._copies = _Copies(rate, weakref.WeakSet([self]))
 
+    def portable(self) -> Self:
+        """Return it as a file or another framework can have it, and warn if that differs."""
+        rate = self.learning_rate
+        if not callable(rate) or is_built_in(rate) or rate.graph():
+            return self
+        present = float(rate.at(np.array([self.step_count]))[0])
+        warn(
+            f"{type(rate).__name__} cannot be traced, so the copy keeps only its present rate, "
+            f"{present:g}. Write it with dualfit.ops, or assign it to the copy's learning_rate."
+        )
+        twin = copy.copy(self)
+        vars(twin).update(
+            learning_rate=present, _settings=self.settings | {"learning_rate": present}
+        )
+        return twin
+
     def slots_of(self, variable: Variable) -> Array | None:
         """Return a variable's slots, stacked; or None if it has never been trained."""
         self._spread_slots()
@@ -137,7 +167,7 @@ class Optimizer(Description, abstract=True):
 
     def restart(self) -> None:
         """Forget every step."""
-        self.iterations, self._slots, self._flat_slots = 0, {}, None
+        self.step_count, self._slots, self._flat_slots = 0, {}, None
 
     def _spread_slots(self) -> None:
         # Put off until now, since a fit hands them over after every epoch.
@@ -159,15 +189,21 @@ class Optimizer(Description, abstract=True):
         raise NotImplementedError
 
     @property
+    def slot_start(self) -> float:
+        """What the frameworks' slots start from, where dualfit's always start from zero."""
+        start: float = self.settings.get("initial_accumulator_value", 0.0)
+        return start
+
+    @property
     def coupled(self) -> bool:
         """Whether decay is added to the gradient, rather than taken off the weights."""
         return self.convention == "torch"
 
     def rates(self, steps: Array) -> Array:
-        """Return (steps, 3): the rate, epsilon and decay for steps counted from 0."""
+        """Return the rate, epsilon, decay and any further numbers, for steps counted from 0."""
         rate = self.learning_rate
-        rates = np.empty((len(steps), 3))
-        rates[:, 0] = rate(steps) if callable(rate) else rate
+        rates = np.empty((len(steps), self.rate_count))
+        rates[:, 0] = rate.at(steps) if callable(rate) else rate
         rates[:, 1] = getattr(self, "epsilon", 0.0)
         rates[:, 2] = (self.weight_decay or 0.0) * (1.0 if self.coupled else rates[:, 0])
         return rates
@@ -190,7 +226,7 @@ class Optimizer(Description, abstract=True):
 
         Those have a gradient and slots of zero, so no update moves them.
         """
-        (w, *kept), (rate, epsilon, decay) = state, rates
+        (w, *kept), (rate, epsilon, decay, *more) = state, rates
         if self.global_clipnorm:
             gradient = _limited(gradient, self.global_clipnorm)
         if self.clipvalue:
@@ -202,9 +238,11 @@ class Optimizer(Description, abstract=True):
             else:
                 w = add_product(w, decaying, decay, by=-1.0)
         slots = dict(zip(self.slots, kept, strict=True))
-        return [self.update(w, gradient, slots, rate, epsilon), *slots.values()]
+        return [self.update(w, gradient, slots, rate, epsilon, *more), *slots.values()]
 
-    def update(self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value) -> Value:
+    def update(
+        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *_: Value
+    ) -> Value:
         """Return new weights from their gradient, and put new values in `slots`."""
         raise NotImplementedError
 

@@ -32,7 +32,9 @@ class RMSprop(Optimizer):
         extra = ("momentum",) * bool(self.momentum) + ("average_gradient",) * self.centered
         return ("velocity", *extra)
 
-    def update(self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value) -> Value:
+    def update(
+        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *_: Value
+    ) -> Value:
         assert self.rho is not None
         v = slots["velocity"] = lerp(slots["velocity"], g * g, by=1 - self.rho)
         if self.centered:

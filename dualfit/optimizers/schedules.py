@@ -2,14 +2,22 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
 
 from dualfit.errors import SettingError
 from dualfit.graph import checks, unsupported
-from dualfit.graph.checks import Count, Flag, Index, NonNegative, Text
-from dualfit.graph.description import Description
+from dualfit.graph.analysis import mixes_rows
+from dualfit.graph.checks import Array, Flag, NonNegative, Text
+from dualfit.graph.context import Trace
+from dualfit.graph.description import Description, is_built_in
+from dualfit.graph.evaluation import evaluate
+from dualfit.graph.graphs import Graph
+from dualfit.graph.shapes import ROWS
+from dualfit.graph.tensors import Tensor
+from dualfit.graph.tracing import trace_graph
 
 # The formulas are functions of their own so that an exported script can carry them.
 
@@ -70,17 +78,68 @@ FORMULAS = (
 )
 
 
+def _whole(check: Callable[[str, Any], int]) -> Callable[[str, Any], int]:
+    """Let a check take a number of steps that is written as 1e4, or comes of a division."""
+    return lambda label, n: check(label, int(n) if isinstance(n, float) and n.is_integer() else n)
+
+
+Count = Annotated[int, _whole(checks.count)]
+Index = Annotated[int, _whole(checks.index)]
+
+
 class LearningRateSchedule(Description, abstract=True):
-    """A learning rate for every step."""
+    """A learning rate for every step.
+
+    For your own, extend this and write `__call__(self, step)`. One that is written in arithmetic
+    and `dualfit.ops` is traced, so it is quick and is saved with the model. Any other is called
+    for each step, and a file keeps only its present rate.
+    """
 
     name: Text | None = dataclasses.field(default=None, kw_only=True)
 
+    _extensible = True
+
     def formula(self) -> functools.partial[Any]:
-        """Return the schedule as a plain function of the step."""
-        raise NotImplementedError
+        """Return a built-in schedule as a plain function of the step."""
+        raise SettingError(f"{type(self).__name__} needs a method __call__(self, step).")
 
     def __call__(self, step: Any) -> Any:
         return self.formula()(np.asarray(step))
+
+    def graph(self) -> Graph | None:
+        """Return the user's schedule as a graph from steps to their rates, if it can be traced."""
+        try:
+            graph = trace_graph(self, Tensor((ROWS,), "int64"), Trace("float64"))
+        except Exception:  # it needs values; and if it fails on those too, that error is shown
+            return None
+        by_step = getattr(graph.outputs, "dims", None) == (ROWS,) and not mixes_rows(graph.nodes)
+        return graph if by_step and not graph.variables else None
+
+    def at(self, steps: Array) -> Array:
+        """Return the rates of some steps."""
+        if is_built_in(self):
+            return np.asarray(self(steps))
+        if graph := self.graph():
+            rates = np.asarray(evaluate(graph, steps), float)
+        else:
+            rates = np.array([float(self(step)) for step in steps])
+        if len(wrong := np.flatnonzero(~(np.isfinite(rates) & (rates >= 0)))):
+            label = f"The rate that {type(self).__name__} gives step {steps[wrong[0]]}"
+            raise checks.refuse(label, "a finite number, 0 or more", float(rates[wrong[0]]))
+        return rates
+
+
+class TracedSchedule(LearningRateSchedule, ordinary=True):
+    """A schedule of the user's own, as it was traced."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __call__(self, step: Any) -> Any:
+        return self.at(np.ravel(step)).reshape(np.shape(step))[()]
+
+    def graph(self) -> Graph:
+        return self._graph
 
 
 class ExponentialDecay(LearningRateSchedule):

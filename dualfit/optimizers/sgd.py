@@ -23,7 +23,9 @@ class SGD(Optimizer):
     def slots(self) -> tuple[str, ...]:
         return ("momentum",) if self.momentum else ()
 
-    def update(self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value) -> Value:
+    def update(
+        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *_: Value
+    ) -> Value:
         if not self.momentum:
             return add_product(w, g, rate, by=-1.0)
         if self.convention == "torch":

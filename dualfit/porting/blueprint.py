@@ -1,7 +1,7 @@
 """A model as the converters take it, and what each backend's converter does."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
@@ -16,7 +16,7 @@ from dualfit.graph.graphs import Graph
 from dualfit.graph.recipe import Parameter
 from dualfit.graph.tracing import trace_graph
 from dualfit.graph.trees import leaves
-from dualfit.layers import Layer
+from dualfit.layers import Layer, Normalization
 from dualfit.losses import Loss
 from dualfit.metrics import Metric
 from dualfit.metrics.base import Scored
@@ -48,7 +48,7 @@ class Blueprint:
     graphs: dict[Layer, Graph]
     sequences: dict[Layer, list[Layer]]
     # For the rest of the layers that are not built in, and for functions: see `definitions_of`.
-    definitions: dict[int, list[Graph]]
+    definitions: dict[Hashable, list[Graph]]
     is_compiled: bool = False
     heads: list[Output] = field(default_factory=list)
     optimizer: Optimizer | None = None
@@ -62,7 +62,7 @@ class Blueprint:
     @property
     def step(self) -> int:
         """How many steps the optimizer has taken."""
-        return self.optimizer.iterations if self.optimizer else 0
+        return self.optimizer.step_count if self.optimizer else 0
 
     def slots(self, parameter: Parameter) -> dict[str, Array]:
         """Return the optimizer's state for a parameter, by Keras's names."""
@@ -85,11 +85,13 @@ class Blueprint:
 
     def trace(self, training: bool, keeps: Callable[[Any, bool], bool]) -> Graph:
         """Trace the model down to ops and the built-in layers that are to be kept."""
-        trace = Trace(self.dtype, keeps)
+        trace = Trace(self.dtype, keeps, is_exported=True)
         return trace_graph(lambda x: self.model(x, training=training), self.inputs.tree, trace)
 
     def lost_digits(self) -> list[str]:
         """Warn of what it costs to hand raw inputs to a Normalization that works in float32."""
+        if not any(isinstance(layer, Normalization) for layer in self.model.all_layers()):
+            return []
         graph = self.trace(False, lambda layer, training: not layer.only_reshapes)
         feeds = lowering.find_feeds(graph, leaves(graph.inputs)).values()
         offsets = [np.abs(mean / divisor).max() for feed in feeds for mean, divisor in feed.scaling]

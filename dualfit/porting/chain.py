@@ -54,7 +54,7 @@ class Chain:
     @property
     def step(self) -> int:
         """How many steps the optimizer has taken."""
-        return self.optimizer.iterations if self.optimizer else 0
+        return self.optimizer.step_count if self.optimizer else 0
 
 
 def output_shape(layer: Layer, shape: Shape) -> Shape:

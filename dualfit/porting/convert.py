@@ -7,9 +7,10 @@ from dualfit import metrics
 from dualfit.errors import SettingError, warn
 from dualfit.graph.checks import strict
 from dualfit.layers import Activation, Dense, Input
+from dualfit.layers.activations import nonlinearity_of
 from dualfit.models import Sequential
 from dualfit.porting.blueprint import keras_converter, torch_converter
-from dualfit.porting.chain import Chain, changed
+from dualfit.porting.chain import Chain, changed, unconvertible
 from dualfit.saving.files import check_path
 from dualfit.trainer import Backend
 from dualfit.training.objective import Objective
@@ -47,6 +48,13 @@ def from_torch(
     objects are not changed.
     """
     chain = torch_converter().describe(module, optimizer, loss, input_shape)
+    last = getattr(nonlinearity_of(chain.layers[-1]), "name", None)
+    if getattr(chain.loss, "from_logits", False) and last in ("sigmoid", "softmax"):
+        raise unconvertible(
+            "the loss",
+            f"it takes logits, but the module ends in {last}, so torch squashes the outputs twice "
+            f"and dualfit would not; remove the {last}",
+        )
     _fuse_activations(chain)
     return assemble(chain, backend, seed)
 

@@ -17,9 +17,11 @@ from dualfit.errors import DataError, SettingError
 from dualfit.graph import checks
 from dualfit.graph.checks import Array
 from dualfit.graph.lowering import Feed
+from dualfit.graph.shapes import fitted_shape
 from dualfit.layers import Flatten, Normalization
 from dualfit.layers.activations import nonlinearity_of
-from dualfit.losses import Categorical, SparseCategoricalCrossentropy
+from dualfit.losses import SparseCategoricalCrossentropy
+from dualfit.losses.probabilistic import Categorical
 from dualfit.models.blueprint import blueprint_of
 from dualfit.parity.gaps import Gaps
 from dualfit.porting import structure, training
@@ -141,7 +143,8 @@ def _checked_rows(keras: Chain, x: Source, y: Source) -> tuple[Source, Source]:
     if isinstance(loss, Categorical) and y.width == 1:  # torch takes labels for either kind
         loss = SparseCategoricalCrossentropy(loss.from_logits)
     inputs.check_rows([x, y])
-    inputs.check_shape(x, keras.input_shape, isinstance(keras.layers[0], Flatten))
+    if fitted_shape(x.shape, keras.input_shape) is None:
+        inputs.check_shape(x, keras.input_shape, isinstance(keras.layers[0], Flatten))
     target = Target(y, loss, output[-1], Feed(0, targets.target_shape(y, loss, output), "float64"))
     for start, window in x.windows():
         x.check_finite(start, window)

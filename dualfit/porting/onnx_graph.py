@@ -29,7 +29,7 @@ def to_onnx(blueprint: Blueprint, columns: Sequence[str] | None) -> onnx.ModelPr
     output_names = list(blueprint.outputs.names) if len(outputs) > 1 else ["output"]
     output_names = [f"{name}_output" if name in input_names else name for name in output_names]
     nodes = Nodes(blueprint.dtype)
-    fed = [_feed(nodes, input_names[feed.input], feed) for feed in feeds.values()]
+    fed = [_feed(nodes, input_names[feed.input], feed, x) for x, feed in feeds.items()]
     results = graph.run(fed, nodes.apply)(graph.outputs)
     for result, name in zip(results, output_names, strict=True):
         nodes.nodes.append(helper.make_node("Identity", [result], [name]))
@@ -46,9 +46,9 @@ def to_onnx(blueprint: Blueprint, columns: Sequence[str] | None) -> onnx.ModelPr
     return model
 
 
-def _feed(nodes: Nodes, x: str, feed: Feed) -> str:
+def _feed(nodes: Nodes, x: str, feed: Feed, tensor: Tensor) -> str:
     """Do to an input what the core does: standardise it in float64, then cast it."""
-    x = nodes("Reshape", x, np.array([-1, *feed.shape]))
+    x = x if None in tensor.shape[1:] else nodes("Reshape", x, np.array([-1, *feed.shape]))
     for moments in feed.scaling:
         mean, divisor = (nodes.constant(each.reshape(feed.shape), "float64") for each in moments)
         x = nodes("Div", nodes("Sub", nodes.cast(x, "float64"), mean), divisor)

@@ -21,7 +21,7 @@ from dualfit.layers import (
     Normalization,
 )
 from dualfit.layers.activations import nonlinearity_of
-from dualfit.losses import Crossentropy
+from dualfit.losses.probabilistic import Crossentropy
 from dualfit.porting.blueprint import torch_converter
 from dualfit.porting.chain import Chain, changed, parameters_of
 from dualfit.porting.code import inline

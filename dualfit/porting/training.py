@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dualfit.losses import Categorical, Loss
-from dualfit.optimizers import SGD, Adam, Optimizer
+from dualfit.losses import Loss
+from dualfit.losses.probabilistic import Categorical
+from dualfit.optimizers import SGD, Adam, Nadam, Optimizer
 from dualfit.porting.chain import Chain
 from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, Finding
 from dualfit.porting.structure import differ
@@ -15,6 +16,12 @@ _SETTINGS = {
     "momentum": ("momentum", "momentum"),
     "nesterov": ("momentum", "nesterov"),
     "rho": ("optimizer_setting", "alpha"),
+}
+# Where Keras adds epsilon, and where torch does.
+_EPSILON_PLACES = {
+    "Adam": ("before the bias correction", "after it"),
+    "Adamax": ("after the maximum", "before it"),
+    **dict.fromkeys(["RMSprop", "Adagrad"], ("under the root", "outside it")),
 }
 
 
@@ -61,13 +68,18 @@ def compare_optimizers(keras: Chain, torch: Chain) -> Iterator[Finding]:
             # A setting that adds a slot needs a new optimizer.
             fix = _assign(key, a) if key and k.slots == t.slots else KERAS_OPTIMIZER
             yield Finding(kind, f"{_family(k)}'s {name} is {a} in Keras and {b} in torch.", fix)
+    if isinstance(k, Nadam) and t.convention == "torch":
+        what = "Nadam's momentum rises 250 times as fast in Keras as in torch."
+        yield Finding("optimizer_setting", what, KERAS_OPTIMIZER)
+    if differ(k.slot_start, t.slot_start):
+        what = f"Adagrad's sum starts at {k.slot_start:g} in Keras and {t.slot_start:g} in torch."
+        yield Finding("optimizer_setting", what, KERAS_OPTIMIZER)
     if not isinstance(k, SGD):
         a, b = vars(k)["epsilon"], vars(t)["epsilon"]
-        if t.convention == "torch" or differ(a, b):
-            places = ("before the bias correction", "after it")
-            places = places if isinstance(k, Adam) else ("under the root", "outside it")
+        places = _EPSILON_PLACES.get(_family(k)) if t.convention == "torch" else None
+        if places or differ(a, b):
             what = f"{_family(k)}'s epsilon is {a:g} in Keras and {b:g} in torch."
-            if t.convention == "torch":
+            if places:
                 what += f" Keras adds it {places[0]} and torch {places[1]}, so no constant matches."
             yield Finding("optimizer_epsilon", what, KERAS_OPTIMIZER)
     warm = [_is_warm(side) for side in (keras, torch)]

@@ -17,7 +17,7 @@ from dualfit.graph.context import Trace, activated
 from dualfit.graph.graphs import Graph
 from dualfit.graph.operations import KINDS, Op, find_op, kind_of
 from dualfit.graph.shapes import Length, Rows
-from dualfit.graph.tensors import Size, Tensor, Value
+from dualfit.graph.tensors import Size, Tensor, Value, mask_of, set_mask
 from dualfit.graph.trees import Tree, leaves
 from dualfit.graph.variables import Variable
 
@@ -74,13 +74,18 @@ class Encoder:
         return {"constant": name}
 
     def spec(self, tree: Tree) -> Any:
-        """Encode the inputs of a graph: each tensor as its shape, its kind and its name."""
+        """Encode the inputs of a graph: each tensor as its shape, its kind and its name.
+
+        One that has a mask also has the number of that mask's axes.
+        """
 
         def leaf(value: Value) -> Any:
             if isinstance(value, Size):
                 return {"size": _length(value.length)}
             if isinstance(value, Tensor):
-                return {"input": [list(map(_length, value.dims)), kind_of(value), value.name]}
+                masked = [] if (mask := mask_of(value)) is None else [mask.ndim]
+                dims = list(map(_length, value.dims))
+                return {"input": [dims, kind_of(value), value.name, *masked]}
             return self._leaf(value)
 
         return self.value(tree, leaf)
@@ -160,10 +165,15 @@ class Decoder:
         """Return new tensors for the inputs of a graph."""
 
         def tensor(content: list[Any]) -> Tensor:
-            dims, kind, name = content
+            dims, kind, name, *masked = content
             kind = checks.one_of(*KINDS)("A tensor's kind", kind)
             dtype = float_dtype if kind == "float" else kind
-            return Tensor(tuple(map(_read_length, dims)), dtype, name and checks.text("name", name))
+            found = Tensor(
+                tuple(map(_read_length, dims)), dtype, name and checks.text("name", name)
+            )
+            for rank in masked:
+                set_mask(found, Tensor(found.dims[: checks.count("A mask's rank", rank)], "bool"))
+            return found
 
         return self.value(entry, {"input": tensor, "size": lambda n: Size(_read_length(n))})
 

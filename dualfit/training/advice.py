@@ -8,7 +8,9 @@ from dualfit.data.arrays import WINDOW
 from dualfit.graph.checks import Array
 from dualfit.graph.lowering import layer_of
 from dualfit.layers import Dense
-from dualfit.losses import MEANS, Crossentropy, MeanSquaredError
+from dualfit.losses import MeanSquaredError
+from dualfit.losses.base import MEANS
+from dualfit.losses.probabilistic import Crossentropy
 from dualfit.optimizers import SGD
 from dualfit.training.learner import Learner
 from dualfit.training.plan import Plan
@@ -31,9 +33,8 @@ def for_divergence(learner: Learner, task: Task, plan: Plan, step: int, first_lo
             "Rescale x and y."
         )
     rate = optimizer.learning_rate
-    rate = float(
-        rate(max(0, step - 2)) if callable(rate) else rate
-    )  # its loss shows the step before
+    if callable(rate):  # a step's loss shows what the step before it did
+        rate = float(rate.at(np.array([max(0, step - 2)]))[0])
     count = min(len(part), max(1, WINDOW // part.examples.width))
     data = part.examples.take(part.locate(np.linspace(0, len(part) - 1, count).astype(np.intp)))
     # Floats that are looked up are indices, which are not to be scaled.

@@ -44,7 +44,7 @@ class Gauge:
     def _setting(self, task: Task) -> tuple[Task, Part]:
         """Return how to measure, and on which rows."""
         part = self.plan.part
-        scoring = self.learner.task(False, part.examples.target_shapes)
+        scoring = self.learner.task_on(part.examples, False)
         has_statistics = any(p.changes and not p.trainable for p in task.recipe.parameters)
         if not has_statistics and scoring.recipe.scaling_key == task.recipe.scaling_key:
             return scoring, part
@@ -114,7 +114,7 @@ class Gauge:
                 not head.loss.built_in and scored.shape != scored.target_shape
             ):
                 found.append(np.inf)
-            elif head.loss.built_in:
+            elif head.loss.built_in and head.loss.is_zero_at_best:
                 found.append(0.0)
             else:
                 found.append(_least_on_itself(head.loss, wanted))

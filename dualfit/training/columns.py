@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from dualfit.data.examples import Examples
+from dualfit.graph.shapes import known
 from dualfit.training.derived import Derived
 from dualfit.training.objective import Head
 
@@ -23,16 +24,18 @@ class Columns:
             return self.inputs.get(place)
         learned = (x.input_columns for x in derived.entry.readers[place] if x.input_columns)
         names = next(learned, None)
-        return names if names and len(names) == math.prod(derived.entry.shapes[place]) else None
+        return (
+            names if names and len(names) == math.prod(known(derived.entry.shapes[place])) else None
+        )
 
     def note(self, derived: Derived, heads: Sequence[Head], examples: Examples) -> None:
         """Remember the names in the frames that a fit was given, unless there are some already."""
         for place, source in enumerate(examples.x):
-            if source.columns:
+            if source.columns and None not in derived.entry.shapes[place]:
                 self.inputs.setdefault(place, source.columns)
                 # Other models may share the layers that read them.
                 for layer in (x for x in derived.entry.readers[place] if x.own_weights):
                     layer.input_columns = layer.input_columns or source.columns
         for head, target in zip(heads, examples.y, strict=True):
-            if target.source.columns:
+            if target.source.columns and not examples.input_shapes:
                 self.targets.setdefault(head.output, target.source.columns)

@@ -4,11 +4,13 @@ import collections
 import functools
 from collections.abc import Sequence
 
+from dualfit.data.arrays import Source
 from dualfit.data.structure import Ends
 from dualfit.errors import SettingError
+from dualfit.graph.checks import Shape
 from dualfit.graph.context import Trace
 from dualfit.graph.lowering import layer_of
-from dualfit.graph.shapes import known
+from dualfit.graph.shapes import fitted_shape, known, row_shape
 from dualfit.graph.tensors import Tensor
 from dualfit.graph.tracing import trace_graph
 from dualfit.graph.trees import leaves
@@ -20,7 +22,8 @@ class Entry:
 
     def __init__(self, model: Layer, ends: Ends, layers: Sequence[Layer]) -> None:
         self._model, self.ends = model, ends
-        self.shapes = [known(tensor.dims) for tensor in leaves(ends.tree)]  # of a row of each
+        self.shapes = [row_shape(tensor.dims) for tensor in leaves(ends.tree)]  # of a row of each
+        self._is_open = any(None in shape for shape in self.shapes)
         self._unadapted = [
             layer
             for layer in layers
@@ -39,6 +42,13 @@ class Entry:
                     "its adapt(x) first."
                 )
 
+    def settled_shapes(self, sources: Sequence[Source]) -> list[Shape]:
+        """Return the shape of a row of each input, for some data; or none, if all are fixed."""
+        if not self._is_open:
+            return []
+        pairs = zip(sources, self.shapes, strict=True)
+        return [known(fitted_shape(source.shape, shape) or shape) for source, shape in pairs]
+
     @functools.cached_property
     def readers(self) -> list[list[Layer]]:
         """For each input, the layers that get its columns in their order, and no other input's."""
@@ -53,8 +63,8 @@ class Entry:
                     places[layer].add(place)
                 mixes = layer and any(weight.ndim > 1 for weight in layer.own_weights)
                 if (
-                    node.outputs.dims == node.inputs[0].dims
-                    and not mixes
+                    not mixes
+                    and node.outputs.dims == node.inputs[0].dims
                     and _by_column(node.operation)
                 ):
                     origin[node.outputs] = place

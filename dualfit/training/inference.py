@@ -13,7 +13,7 @@ from dualfit.graph.checks import Array
 from dualfit.graph.randomness import draw_noise, generator
 from dualfit.graph.recipe import Recipe
 from dualfit.graph.shapes import known
-from dualfit.losses import MEANS
+from dualfit.losses.base import MEANS
 from dualfit.trainer import Data
 from dualfit.training.learner import Learner
 from dualfit.training.sources import Sources
@@ -50,12 +50,23 @@ def next_draw(learner: Learner, recipe: Recipe) -> int:
     return learner.draws
 
 
-def predict(learner: Learner, x: Any, batch: int, verbose: Verbose, training: bool) -> list[Array]:
-    """Return each of a model's outputs. `batch` matters only to a model that mixes rows."""
+def predict(
+    learner: Learner,
+    x: Any,
+    batch: int,
+    verbose: Verbose,
+    training: bool,
+    losses: list[Array] | None = None,
+) -> list[Array]:
+    """Return each of a model's outputs. `batch` matters only to a model that mixes rows.
+
+    `losses`, if given, gets those that the layers add for the last batch.
+    """
     sources = Sources().inputs(learner, "x", x)
     if len(sources) > 1:
         inputs.check_rows(sources)
-    recipe, rows = learner.prediction(training).recipe, sources[0].rows
+    shapes = learner.derived.entry.settled_shapes(sources)
+    recipe, rows = learner.prediction(training, shapes, losses is not None).recipe, sources[0].rows
     trainer, weights = learner.placement.trainer(recipe), learner.weights()
     noise = NoiseSource(recipe, learner.seed, next_draw(learner, recipe)) if recipe.noises else None
     size = batch if recipe.mixes_rows else max(1, WINDOW // recipe.widest)
@@ -67,8 +78,10 @@ def predict(learner: Learner, x: Any, batch: int, verbose: Verbose, training: bo
             inputs.check_lookups(recipe.lookups, features, [], start, "x")
         data = Data(tuple(features))
         with trainer.lock:
-            found = trainer.forward(weights, noise.added_to(data) if noise else data).outputs
-        return [values[0] for values in found]
+            found = trainer.forward(weights, noise.added_to(data) if noise else data)
+        if losses is not None:
+            losses[:] = [values[0] for values in found.penalties]
+        return [values[0] for values in found.outputs]
 
     if rows <= size and verbose != 1:
         return window(0)
@@ -101,7 +114,7 @@ def score(
             group = weights if len(weights) == 1 else weights[first : first + together]
             group = np.ascontiguousarray(group)
             terms = np.zeros((len(group), len(task.term_weights)))
-            tally = Tally(task, part.examples, batch)
+            tally = Tally(part.examples)
             noise = NoiseSource(recipe, learner.seed, draw)
             for data, row_weights in part.windows(size, batch, task.reductions):
                 with trainer.lock:
@@ -111,7 +124,7 @@ def score(
                 for penalty in found.penalties:
                     terms[:, -1] += penalty * np.float64(len(data) / len(part))
                 if with_metrics:
-                    tally.add([values[None] for values in data.y], found.outputs)
+                    tally.add(task, [values[None] for values in data.y], found.outputs, batch)
             results.append(task.losses(terms) | (tally.results() if with_metrics else {}))
     if len(results) == 1:
         return results[0]

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from dualfit.data.examples import Examples
 from dualfit.data.structure import Ends
 from dualfit.data.targets import usual_shape
 from dualfit.errors import SettingError
 from dualfit.graph.checks import Array, Shape
-from dualfit.graph.shapes import known
+from dualfit.graph.shapes import OpenShape, known, row_shape
 from dualfit.graph.trees import leaves
 from dualfit.graph.variables import Variable
 from dualfit.optimizers import Optimizer
@@ -35,7 +36,9 @@ class Learner:
         self.optimizer: Optimizer | None = None
         self.objective: Objective | None = None
         self.columns = Columns()
-        self.target_shapes: tuple[Shape, ...] | None = None  # of the last data that it was given
+        self.target_shapes: tuple[OpenShape, ...] | None = (
+            None  # of the last data that it was given
+        )
         self.epoch = 0  # how many it has had
         self.draws = 0  # predictions that have drawn noise, each of which gets its own
         self.trend: Trend | None = None  # of the last fit, in case the next one carries it on
@@ -116,31 +119,65 @@ class Learner:
         """The names of the loss and the metrics, in order."""
         return (self.objective or Objective()).log_names(self.outputs, self.heads)
 
-    def usual_target_shapes(self) -> tuple[Shape, ...]:
+    def usual_target_shapes(self) -> tuple[OpenShape, ...]:
         """Return the shape of a row of each head's targets, as dualfit's own losses take them."""
         outputs = leaves(self.outputs.tree)
-        return tuple([usual_shape(h.loss, known(outputs[h.output].dims)) for h in self.heads])
+        return tuple([usual_shape(h.loss, row_shape(outputs[h.output].dims)) for h in self.heads])
 
-    def prediction(self, training: bool = False) -> Task:
-        """Return the task of computing the outputs alone."""
+    def note_target_shapes(self, shapes: Sequence[Shape]) -> None:
+        """Remember those of some data, but for the lengths that the outputs leave open."""
+        outputs = [row_shape(leaves(self.outputs.tree)[head.output].dims) for head in self.heads]
+        self.target_shapes = tuple(
+            tuple(None if output[n : n + 1] == (None,) else size for n, size in enumerate(shape))
+            for shape, output in zip(shapes, outputs, strict=True)
+        )
+
+    def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape]:
+        """Return the shape of a row of each output."""
+        outputs = (
+            self.prediction(False, input_shapes).recipe.outputs
+            if input_shapes
+            else leaves(self.outputs.tree)
+        )
+        return [known(output.dims) for output in outputs]
+
+    def prediction(
+        self, training: bool = False, input_shapes: Sequence[Shape] = (), keep_losses: bool = False
+    ) -> Task:
+        """Return the task of computing the outputs alone: see `trace_task`."""
         structure = self.derived.structure
-        return structure.task(training, lambda: trace_task(self.model, structure.weights, training))
-
-    def task(self, training: bool, target_shapes: Sequence[Shape]) -> Task:
-        """Return the task of training, or of scoring, on targets of some shapes."""
-        structure, optimizer = self.derived.structure, self.optimizer if training else None
 
         def trace() -> Task:
             weights = structure.weights
-            return trace_task(self.model, weights, training, self.heads, target_shapes, optimizer)
+            return trace_task(
+                self.model, weights, training, None, input_shapes, keep_losses=keep_losses
+            )
+
+        return structure.task((training, keep_losses, *input_shapes), trace)
+
+    def task(
+        self, training: bool, target_shapes: Sequence[OpenShape], input_shapes: Sequence[Shape] = ()
+    ) -> Task:
+        """Return the task of training, or of scoring, on data of some shapes."""
+        structure, optimizer = self.derived.structure, self.optimizer if training else None
+        shapes = (tuple(input_shapes), tuple(target_shapes))
+
+        def trace() -> Task:
+            return trace_task(
+                self.model, structure.weights, training, self.heads, *shapes, optimizer
+            )
 
         def find() -> Task:
             if (alike := likeness(structure, self.heads)) is None:
                 return trace()
-            key = (alike, training, *target_shapes, optimizer and optimizer.compiled_settings)
+            key = (alike, training, shapes, optimizer and optimizer.compiled_settings)
             return shared_task(key, self.heads, structure.parameters, trace)
 
-        return structure.task((training, *target_shapes, None), find)
+        return structure.task((training, shapes), find)
+
+    def task_on(self, examples: Examples, training: bool) -> Task:
+        """Return the task of training, or of scoring, on some rows."""
+        return self.task(training, examples.target_shapes, examples.input_shapes)
 
     def weights(self) -> Array:
         """Return the flat weights, as (1, size)."""

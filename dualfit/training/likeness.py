@@ -11,7 +11,6 @@ from typing import Any
 from dualfit.graph.description import is_built_in
 from dualfit.graph.tracing import is_users
 from dualfit.graph.variables import Variable
-from dualfit.layers import Layer
 from dualfit.training.objective import Head
 from dualfit.training.structure import Structure
 from dualfit.training.tasks import Task
@@ -29,17 +28,14 @@ def likeness(structure: Structure, heads: Sequence[Head]) -> Hashable | None:
     if not is_chain or structure.size > MAX_SIZE or structure.has_statistics:
         return None
     parts = [*layers, *(head.loss for head in heads)]
-    parts += [weight.regularizer for weight in structure.weights if weight.regularizer]
-    if not all(map(is_built_in, parts)) or any(map(_has_code, layers)):
+    rules = [(weight.regularizer, weight.constraint) for weight in structure.weights]
+    parts += [rule for pair in rules for rule in pair if rule]
+    if not all(map(is_built_in, parts)) or any(layer.own_functions for layer in layers):
         return None
     settings = [(type(part), *part.settings.values()) for part in parts if part]
-    weights = [(weight.trainable, weight.regularizer is None) for weight in structure.weights]
+    weights = [weight.trainable for weight in structure.weights]
     start = (model.dtype, model.input.dims, model.input.dtype)
-    return repr((start, settings, weights, [head.loss_weight for head in heads]))
-
-
-def _has_code(layer: Layer) -> bool:
-    return callable(layer.settings.get("activation")) or "function" in layer.settings
+    return repr((start, settings, weights, rules, [head.loss_weight for head in heads]))
 
 
 def shared_task(

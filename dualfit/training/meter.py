@@ -30,8 +30,8 @@ class Meter:
         rows = steps.rows.reshape(epochs, -1)[:, :real].ravel()
         y = [values.reshape(epochs, -1) for values in examples.targets(rows)]
         made = [values.reshape(epochs, -1, *values.shape[2:])[:, :real] for values in outputs]
-        self._tally = self._tally or Tally(task, examples, self.plan.batch)
-        self._tally.add(y, made)
+        self._tally = self._tally or Tally(examples)
+        self._tally.add(task, y, made, self.plan.batch)
 
     def finish(self, task: Task, weights: Array) -> dict[str, list[float]]:
         """Return the logs of the epochs that are now whole, given the weights after each."""
@@ -40,7 +40,7 @@ class Meter:
         logs |= self._tally.results() if self._tally else {}
         self._sums, self._tally = [], None
         if self.validation:
-            scoring = self.learner.task(False, self.validation.examples.target_shapes)
+            scoring = self.learner.task_on(self.validation.examples, False)
             held = score(self.learner, scoring, weights, self.validation, self.batch)
             logs |= {f"val_{name}": values for name, values in held.items()}
         return {name: values.tolist() for name, values in logs.items()}

@@ -132,4 +132,5 @@ def stack_size(recipe: Recipe, batch: int, gpu: bool) -> int:
     """Return how many models to train together: on a CPU, no more than suits its cache."""
     values = (3 + len(recipe.slots)) * recipe.size + 2 * batch * sum(recipe.widths)
     size = min(256, (2**26 if gpu else 2**20) // values)
-    return size if size >= 4 else 1  # a stack of two or three costs more in copies than it saves
+    # A stack of two or three costs more in copies than it saves, and torch cannot stack its LSTM.
+    return size if size >= 4 and not recipe.is_recurrent else 1

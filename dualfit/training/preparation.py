@@ -13,8 +13,7 @@ from dualfit.errors import DataError, SettingError, warn
 from dualfit.graph.checks import Array
 from dualfit.graph.lowering import Feed
 from dualfit.graph.shapes import known
-from dualfit.graph.trees import leaves
-from dualfit.losses import Crossentropy
+from dualfit.losses.probabilistic import Crossentropy
 from dualfit.training.learner import Learner
 from dualfit.training.options import FitOptions
 from dualfit.training.sources import Sources
@@ -39,17 +38,24 @@ class Preparation:
         learner.require("loss")
         x = self._sources.inputs(learner, "x", self.x)
         y = self._sources.targets(learner, "y", self.y)
-        task = _task_for(learner, y, training)
+        task = _task_for(learner, x, y, training)
         recipe = task.recipe
         checked = [(type(s.loss), s.shape, s.target_shape) for s in task.scored]
-        key = (*x, *y, recipe.scaling_key, *checked, recipe if recipe.lookups else None)
+        key = (
+            *x,
+            *y,
+            *task.input_shapes,
+            recipe.scaling_key,
+            *checked,
+            recipe if recipe.lookups else None,
+        )
         if key not in self._shared:
             self._shared[key] = self._check(learner, x, y, task)
         examples = self._shared[key][0].examples
         for head, scored, target in zip(task.heads, task.scored, examples.y, strict=True):
             for metric in head.metrics.values():
                 metric.check(scored, target.binary)
-        learner.target_shapes = examples.target_shapes
+        learner.note_target_shapes(examples.target_shapes)
         return self._shared[key]
 
     def _check(
@@ -65,7 +71,7 @@ class Preparation:
         val_x, val_y, val_weights = [*options.validation_data, None, None][:3]
         held_x = self._sources.inputs(learner, "validation x", val_x, x)
         held_y = self._sources.targets(learner, "validation y", val_y, y)
-        held = self._examples(held_x, held_y, _task_for(learner, held_y, False), True)
+        held = self._examples(held_x, held_y, _task_for(learner, held_x, held_y, False), True)
         return Part(examples, None, weights), Part(
             held, None, _row_weights(learner, held, val_weights)
         )
@@ -74,10 +80,10 @@ class Preparation:
         inputs.check_rows([*x, *y])
         each = zip(y, task.scored, task.recipe.targets, strict=True)
         wanted = [
-            Target(source, scored.loss, scored.width, Feed(0, scored.target_shape, tensor.dtype))
+            Target(source, scored.loss, scored.width, Feed(0, known(tensor.dims), tensor.dtype))
             for source, scored, tensor in each
         ]
-        return Examples(x, wanted, task.recipe, keep, self.own_copy)
+        return Examples(x, wanted, task.recipe, keep, self.own_copy, task.input_shapes)
 
     def parts(
         self, learner: Learner, rows: Any = None, validation_rows: Any = None
@@ -86,7 +92,7 @@ class Preparation:
         learner.require("optimizer")
         whole, validation = self.whole(learner, True)
         examples, options = whole.examples, self.options
-        self._check_trainable(learner.task(True, examples.target_shapes), examples)
+        self._check_trainable(learner.task_on(examples, True), examples)
 
         chosen = whole.rows if rows is None else _check_rows("rows", rows, len(whole))
         held: range | Array | None = None
@@ -104,7 +110,7 @@ class Preparation:
             chosen, held = chosen[:cut], chosen[cut:]
         training = Part(examples, chosen, whole.weights)
         if held is not None:
-            recipe = learner.task(False, examples.target_shapes).recipe
+            recipe = learner.task_on(examples, False).recipe
             if (
                 recipe.scaling_key != examples.scaling_key
             ):  # the model reads x otherwise in training
@@ -134,17 +140,20 @@ class Preparation:
             for target in examples.y:
                 inputs.check_resolution(target.source, (), target.feed.dtype)
             self._resolved.add(examples)
+        for slip in [*task.slips, *(target.slip for target in examples.y if target.slip)]:
+            warn(slip)
         for target, output in zip(examples.y, recipe.outputs, strict=True):
             targets.warn_if_unreachable(target.low, target.high, target.loss, output)
 
 
-def _task_for(learner: Learner, y: Sequence[Source], training: bool) -> Task:
-    outputs = leaves(learner.outputs.tree)
+def _task_for(learner: Learner, x: Sequence[Source], y: Sequence[Source], training: bool) -> Task:
+    input_shapes = learner.derived.entry.settled_shapes(x)
+    outputs = learner.output_shapes(input_shapes)
     shapes = [
-        targets.target_shape(source, head.loss, known(outputs[head.output].dims), head.has_own_code)
+        targets.target_shape(source, head.loss, outputs[head.output], head.has_own_code)
         for source, head in zip(y, learner.heads, strict=True)
     ]
-    return learner.task(training, shapes)
+    return learner.task(training, shapes, input_shapes)
 
 
 def _row_weights(

@@ -4,40 +4,40 @@ from dualfit.activations import BY_NAME
 from dualfit.errors import SettingError
 from dualfit.graph.lowering import layer_of, op_name
 from dualfit.graph.tensors import Tensor
-from dualfit.losses import Categorical, Crossentropy, Loss
+from dualfit.losses import Loss
+from dualfit.losses.probabilistic import Categorical, Crossentropy
 from dualfit.ops.nn import logits_behind
 
 SQUASHES = ("sigmoid", "softmax")
 
 
-def check_ending(loss: Loss | None, last: str | None, before: str | None = None) -> None:
-    """Refuse a cross-entropy that does not suit the last two things done to an output.
-
-    Each is the name of an activation, "linear" for a layer's bare result, or None if not known.
-    """
-    if not isinstance(loss, Crossentropy) or not loss.built_in or last is None:
-        return
-    name = type(loss).__name__
-    if loss.from_logits and last in SQUASHES:
-        raise SettingError(
-            f"The model ends in {last} and {name} has from_logits=True, so the outputs would be "
-            f"squashed twice. Remove the {last}, or remove from_logits=True."
-        )
-    if not loss.from_logits and last not in SQUASHES:
-        wanted = "softmax" if isinstance(loss, Categorical) else "sigmoid"
-        raise SettingError(
-            f"{name} takes probabilities, but the model does not end in {wanted}. Give the last "
-            f"layer activation='{wanted}', or use {name}(from_logits=True)."
-        )
-    if not loss.from_logits and before in SQUASHES:
-        raise SettingError(f"The model applies {last} straight after {before}; remove one of them.")
-
-
-def split_head(loss: Loss | None, output: Tensor) -> tuple[str | None, Tensor]:
-    """Return the activation that a cross-entropy takes over and its input; or None and the output.
+def find_slip(loss: Loss | None, output: Tensor) -> str | None:
+    """Say what is probably a mistake in how a model ends, given its cross-entropy.
 
     Outputs that may or may not be probabilities, such as an average of softmaxes, are let through.
     """
+    if not isinstance(loss, Crossentropy) or not loss.built_in:
+        return None
+    name, found = type(loss).__name__, logits_behind(output)
+    if found and (before := op_name(found[1].node)) in SQUASHES:
+        return f"The model applies {found[0]} straight after {before}; remove one of them."
+    if found and loss.from_logits:
+        return (
+            f"{name} has from_logits=True, but the model ends in {found[0]}. As in Keras, the loss "
+            f"is the same either way; remove from_logits=True, or the {found[0]}."
+        )
+    if not found and not loss.from_logits and _last_step(output):
+        wanted = "softmax" if isinstance(loss, Categorical) else "sigmoid"
+        return (
+            f"{name} takes probabilities, but the model does not end in {wanted}, so its outputs "
+            f"are clipped and it may not learn. Give the last layer activation='{wanted}', or use "
+            f"{name}(from_logits=True)."
+        )
+    return None
+
+
+def split_head(loss: Loss | None, output: Tensor) -> tuple[str | None, Tensor]:
+    """Return the activation that a cross-entropy takes over, if any, and what it is given."""
     if not isinstance(loss, Crossentropy) or not loss.built_in:
         return None, output
     if isinstance(loss, Categorical) and output.dims[1:][-1:] in ((), (1,)):
@@ -45,11 +45,7 @@ def split_head(loss: Loss | None, output: Tensor) -> tuple[str | None, Tensor]:
             f"{type(loss).__name__} needs a unit for each class, but the model has one output. "
             "For two classes use Dense(1, 'sigmoid') with 'binary_crossentropy'."
         )
-    if found := logits_behind(output):
-        check_ending(loss, found[0], op_name(found[1].node))
-        return found
-    check_ending(loss, _last_step(output))
-    return None, output
+    return logits_behind(output) or (None, output)
 
 
 def _last_step(output: Tensor) -> str | None:

@@ -37,7 +37,7 @@ class Run:
         learner.columns.note(learner.derived, learner.heads, training.examples)
         self.learner = learner
         self.plan = Plan(training, learner.seed, options.batch_size, options.shuffle)
-        self.task = learner.task(True, training.examples.target_shapes)
+        self.task = learner.task_on(training.examples, True)
         self.state = learner.state(self.task)
         self.meter = Meter(learner, self.plan, validation, options.batch_size)
         self.journal = Journal(learner, options, self.plan.steps, validation is not None)
@@ -88,7 +88,7 @@ class Run:
         if learner.is_at(self.state, old):
             return
         same_heads = _fixed(learner.heads) == _fixed(old.heads)
-        new = learner.task(True, self.plan.part.examples.target_shapes) if same_heads else None
+        new = learner.task_on(self.plan.part.examples, True) if same_heads else None
         if new is None or not new.recipe.reads_as(old.recipe):
             raise SettingError(
                 "A callback changed the model's layers, loss, metrics or Normalization during "

@@ -7,6 +7,7 @@ from dualfit.data import inputs
 from dualfit.data.arrays import Source
 from dualfit.data.frames import is_frame
 from dualfit.errors import DataError
+from dualfit.graph.shapes import fitted_shape
 from dualfit.training.columns import Names
 from dualfit.training.learner import Learner
 
@@ -36,11 +37,19 @@ class Sources:
             names = like[place].columns if like else None
             if names is None and is_frame(own):
                 names = learner.input_columns(place)
-            source, shape = self._source(own_label, own, names), entry.shapes[place]
-            if source.shape != shape:
-                inputs.check_shape(source, shape, entry.flattens(place))
-            found.append(source)
+            found.append(self._source(own_label, own, names))
+        if [source.shape for source in found] != entry.shapes:
+            self._check_shapes(learner, found)
         return found
+
+    def _check_shapes(self, learner: Learner, sources: list[Source]) -> None:
+        given, entry = [source.shape for source in sources], learner.derived.entry
+        if learner.model.shapes_are_inferred and None in map(fitted_shape, given, entry.shapes):
+            learner.model.open_lengths(given)
+            entry = learner.derived.entry
+        for place, (source, shape) in enumerate(zip(sources, entry.shapes, strict=True)):
+            if fitted_shape(source.shape, shape) is None:
+                inputs.check_shape(source, shape, None not in shape and entry.flattens(place))
 
     def targets(
         self, learner: Learner, label: str, value: Any, like: Sequence[Source] = ()

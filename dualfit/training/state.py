@@ -62,7 +62,7 @@ class Packer:
                 and (slots := optimizer.slots_of(parameter.variable)) is not None
             ):
                 values[1:, parameter.span] = slots.reshape(len(slots), -1)
-        self._state = (recipe, State(values, optimizer.iterations, epoch))
+        self._state = (recipe, State(values, optimizer.step_count, epoch))
         return self._state[1]
 
     def holds(self, state: State, recipe: Recipe) -> bool:
@@ -80,7 +80,7 @@ class Packer:
             else:
                 others_unchanged &= variable.changed <= self._packed
         optimizer.hold_flat_slots(recipe.parameters, state.values[1:])
-        optimizer.iterations = state.step
+        optimizer.step_count = state.step
         self._weights, self._state = None, None
         if others_unchanged:
             self._weights, self._packed, self._state = state.values[:1], stamp, (recipe, state)

@@ -12,6 +12,7 @@ from dualfit.layers import Layer
 from dualfit.losses import Loss
 from dualfit.training.tasks import Task
 
+MAX_TASKS = 256  # each length of an open axis has its own
 MAX_CONTENTS = 4096  # looking through more at each call would take longer than a prediction
 
 _REVISED, _CHANGED = operator.attrgetter("revised"), operator.attrgetter("changed")
@@ -29,8 +30,8 @@ class Structure:
         self._statistics = [weight for weight in self.weights if weight.is_statistic]
         self.has_statistics = bool(self._statistics)
         others = [*compiled, *(getattr(part, "fn", None) for part in compiled)]
-        others += [weight.regularizer for weight in self.weights]
-        others += [layer.settings.get("activation") for layer in self.layers]
+        others += [rule for w in self.weights for rule in (w.regularizer, w.constraint)]
+        others += [function for layer in self.layers for function in layer.own_functions]
         self._watched: list[Any] = [*self.layers, *self.weights]
         self._watched += [part for part in compiled if isinstance(part, Loss)]
         objects = (part for part in (*self.layers, *others) if hasattr(part, "__dict__"))
@@ -68,6 +69,8 @@ class Structure:
     def task(self, key: Hashable, trace: Callable[[], Task]) -> Task:
         """Return the task for a key, tracing it if this is its first use."""
         if key not in self._tasks:
+            if len(self._tasks) == MAX_TASKS:
+                del self._tasks[next(iter(self._tasks))]
             self._tasks[key] = trace()
             self._contents = self._list_contents()  # which the code itself may have added to
         return self._tasks[key]

@@ -86,7 +86,7 @@ def _bring_home(run: Run, fitted: Learner, callbacks: Sequence[Callback]) -> Non
         if (slots := fitted.optimizer.slots_of(twin)) is not None:
             learner.optimizer.set_slots(weight, slots)
     learner.optimizer.steer(fitted.optimizer.learning_rate)
-    learner.optimizer.iterations, learner.epoch = fitted.optimizer.iterations, fitted.epoch
+    learner.optimizer.step_count, learner.epoch = fitted.optimizer.step_count, fitted.epoch
     run.journal.history = model.history = fitted.model.history
     for mine, others in zip(run.hooks.callbacks, callbacks, strict=True):
         state = {k: originals.get(id(v), v) for k, v in vars(others).items()}

@@ -57,4 +57,5 @@ def test_a_block_stays_on_the_device_until_its_end(name):
     case = CASES[name]
     models = [case.model(backend=Elsewhere, device="cpu", seed=seed) for seed in range(4)]
     fit_many(models, *case.data(), **case.arguments | {"epochs": 2})
-    assert blocks == [["compute", "fetch", "compute", "fetch"]]  # the block, then the forward pass
+    stacks = 4 if models[0].learner.prediction().recipe.is_recurrent else 1
+    assert blocks == [["compute", "fetch", "compute", "fetch"]] * stacks  # the block, then forward

@@ -31,7 +31,8 @@ def test_every_case_is_replayed_alone_and_in_a_stack(name, tapes):
     fit_many(models, *case.data(), **case.arguments)
     models[0].fit(*case.data(), **case.arguments)
     models[0].evaluate(*case.data())
-    assert len(tapes) >= 5
+    is_stacked = not models[0].learner.prediction().recipe.is_recurrent
+    assert len(tapes) >= (5 if is_stacked else 3)
     assert all(tape.is_replayed for tape in tapes)
 
 

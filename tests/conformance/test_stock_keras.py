@@ -14,16 +14,18 @@ pytestmark = pytest.mark.needs("tensorflow")
 
 
 @pytest.fixture(scope="module")
-def stock(tmp_path_factory):
+def stock(tmp_path_factory, request):
     path = tmp_path_factory.mktemp("keras") / "results"
-    python(ROOT / "tests/support/stock_keras.py", path)
+    tests = [item for item in request.session.items if item.path == request.path]
+    chosen = {test.callspec.params.get("name") for test in tests}
+    python(ROOT / "tests/support/stock_keras.py", path, *(name for name in CASES if name in chosen))
     return pickle.loads(path.read_bytes())
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_fit_evaluate_and_predict_match(name, on, stock):
     case, theirs = CASES[name], stock[name]
-    tolerance = 1e-7 if case.keras_rounds else 1e-10
+    tolerance = 1e-7 if case.keras_rounds or case.keras_rounds_in_fit else 1e-10
     model, (x, y) = case.model(**on), case.data()
     history = model.fit(x, y, **case.arguments).history
     assert gap(comparable(model, model.weights), comparable(model, theirs["weights"])) < tolerance
@@ -32,9 +34,7 @@ def test_fit_evaluate_and_predict_match(name, on, stock):
         assert_allclose(values, theirs["history"][key], rtol=tolerance, err_msg=key)
 
     model.set_weights(theirs["weights"])
-    assert gap([model.predict(x)], [theirs["outputs"]]) < tolerance / 100 * (
-        10 if case.keras_rounds else 1
-    )
+    assert gap([model.predict(x)], [theirs["outputs"]]) < (1e-8 if case.keras_rounds else 1e-12)
     scores = model.evaluate(
         x, y, BATCH, sample_weight=case.fit.get("sample_weight"), return_dict=True
     )

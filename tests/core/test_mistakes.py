@@ -106,16 +106,20 @@ def test_softmax_twice(on):
     model.set_weights([[[3, 1, -1]]])
     model.compile("sgd", "sparse_categorical_crossentropy")
     assert model.evaluate([1], [0]) == approx(0.142932, abs=1e-6)
-    with pytest.raises(SettingError, match="squashed twice"):
-        model.compile("sgd", losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.compile("sgd", losses.SparseCategoricalCrossentropy(from_logits=True))
+    with pytest.warns(DualfitWarning, match="the loss is the same either way"):
+        assert model.fit([1], [0]).history["loss"] == [approx(0.142932, abs=1e-6)]
     model.add(dualfit.Softmax())
-    with pytest.raises(SettingError, match="softmax straight after softmax"):
+    with pytest.warns(DualfitWarning, match="softmax straight after softmax"):
         model.fit([1], [0])
 
 
-def test_softmax_never():
-    with pytest.raises(SettingError, match=r"activation='softmax'.*from_logits=True"):
-        Sequential([Dense(3)]).compile("sgd", "categorical_crossentropy")
+def test_softmax_never(on):
+    model = Sequential([Input((1,)), Dense(2, use_bias=False)], **on)
+    model.set_weights([[[3, 1]]])
+    model.compile("sgd", "categorical_crossentropy")
+    with pytest.warns(DualfitWarning, match=r"activation='softmax'.*from_logits=True"):
+        assert model.fit([1], [[1, 0]]).history["loss"] == [approx(-np.log(3 / 4))]
 
 
 def test_softmax_on_one_unit():
@@ -160,14 +164,14 @@ def test_labels_for_one_hot_and_the_reverse(on):
         classifier(on, "categorical_crossentropy").fit([1, 2, 3], [0, 1, 2])
     with pytest.raises(DataError, match="use 'categorical_crossentropy'"):
         classifier(on).fit([1, 2, 3], np.eye(3))
-    with pytest.raises(DataError, match=r"sums to 2.*binary_crossentropy"):
+    with pytest.warns(DualfitWarning, match=r"sums to 2.*binary_crossentropy"):
         classifier(on, "categorical_crossentropy").fit([1], [[1, 1, 0]])
 
 
 def test_accuracy_of_a_regression(on):
     model = Sequential([Dense(1)], **on)
     model.compile("sgd", "mse", metrics=["accuracy"])
-    with pytest.raises(SettingError, match=r"'mae'.*R²"):
+    with pytest.warns(DualfitWarning, match=r"'mae'.*R²"):
         model.fit([1, 2, 3, 4], [2.5, 4, 5.5, 7])
     assert "accuracy" in model.fit([1, 2, 3, 4], [0, 0, 1, 1]).history
 

@@ -287,8 +287,8 @@ def test_to_categorical():
 @pytest.mark.parametrize(
     ("code", "advice"),
     [
-        ("from dualfit.layers import LSTM", r"to_keras\(\) or model.to_torch\(\)"),
-        ("dualfit.layers.LSTM", "recurrence"),
+        ("from dualfit.layers import ConvLSTM2D", r"to_keras\(\) or model.to_torch\(\)"),
+        ("dualfit.layers.LSTM(2, stateful=True)", "initial_state"),
         ("class Mine(dualfit.Adam): pass", "Your own code can be a layer"),
         ("class Mine(dualfit.Model): train_step = None", "add_loss"),
         ("dualfit.ops.while_loop", "Python loop"),

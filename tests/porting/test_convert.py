@@ -23,6 +23,7 @@ NOISY_OR_SPARSE = (
     "other_noise",
     "subclassed",
     "sampling",
+    *("recurrent_dropout", "attention_over_images", "masked_words", "masked_loss", "attention"),
     "embedding",
 )  # in Keras these take other steps
 UNWEIGHTED = [name for name, case in CHAINS.items() if not case.fit and name != "weighted_mean"]
@@ -284,7 +285,7 @@ def test_so_are_its_optimizers_and_losses():
     module = chain(nn.Linear(3, 1))
     groups = [{"params": module[0].parameters(), "lr": 0.1}, {"params": module[1].parameters()}]
     for optimizer, loss, message in [
-        (torch.optim.Adagrad(module.parameters()), None, "Adagrad"),
+        (torch.optim.Rprop(module.parameters()), None, "Rprop"),
         (torch.optim.SGD(module.parameters(), dampening=0.1), None, "dampening"),
         (torch.optim.SGD(groups), None, "parameter groups"),
         (torch.optim.SGD(chain().parameters()), None, "another module"),
@@ -295,7 +296,7 @@ def test_so_are_its_optimizers_and_losses():
     ]:
         with pytest.raises(SettingError, match=message):
             from_torch(module, optimizer, loss)
-    with pytest.raises(SettingError, match="squashed twice"):
+    with pytest.raises(SettingError, match="squashes the outputs twice"):
         from_torch(chain(nn.Softmax(1)), loss=nn.CrossEntropyLoss())
 
 
@@ -321,12 +322,12 @@ def test_what_keras_has_beyond_this_is_refused_by_name():
         (model(Dense(2, name="odd")), "layer 'odd'"),
         (model(layers.Dense(2, lambda x: x, name="odd")), "layer 'odd'.*activation"),
         (
-            model(layers.Dense(2, kernel_constraint="non_neg", name="odd")),
-            "layer 'odd'.*kernel_constraint",
+            model(layers.Dense(2, kernel_constraint=lambda w: w, name="odd")),
+            "layer 'odd'.*lambda",
         ),
         (
-            model(layers.Dense(2, activity_regularizer="l2", name="odd")),
-            "layer 'odd'.*activity_regularizer",
+            model(layers.Dense(2, activity_regularizer=lambda y: 0, name="odd")),
+            "layer 'odd'.*lambda",
         ),
         (model(layers.Dense(2, dtype="mixed_float16")), "mixed_float16"),
         (
@@ -335,16 +336,19 @@ def test_what_keras_has_beyond_this_is_refused_by_name():
         ),
         (functional(lambda x: x * 2), "operation 'multiply"),
         (functional(lambda x: layers.Dropout(0.5, name="odd")(x, training=True)), "layer 'odd'"),
-        (model(optimizer="adagrad"), "optimizer.*Adagrad"),
+        (model(optimizer="lion"), "optimizer.*Lion"),
         (model(optimizer=keras.optimizers.Adam(use_ema=True)), "use_ema"),
-        (model(loss="log_cosh"), "loss.*log_cosh"),
+        (model(loss="ctc"), "loss.*ctc"),
         (model(loss=lambda a, b: a - b), "user-defined"),
         (keras.Sequential([layers.Dense(1)]), "not built"),
     ]:
         with pytest.raises(SettingError, match=message):
             from_keras(theirs)
     with pytest.warns(DualfitWarning, match="metric is left behind"):
-        assert from_keras(model(metrics=["mape", "mae"])).metrics_names == ["loss", "mae"]
+        assert from_keras(model(metrics=[keras.metrics.MeanIoU(2), "mae"])).metrics_names == [
+            "loss",
+            "mae",
+        ]
     scaled = model(layers.Rescaling(1 / 255, -1))
     x = regression()[0]
     assert gap([from_keras(scaled).predict(x)], [scaled(x).numpy()]) < 1e-6

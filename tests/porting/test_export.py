@@ -123,6 +123,10 @@ def test_onnx_passes_the_checker_and_agrees_at_any_batch_size(name, dtype, toler
     import onnxruntime
 
     model, x, _ = trained(name, dtype)
+    if name in ("encoder_decoder", "masked_words"):  # recurrence is unrolled
+        with pytest.raises(SettingError, match="Make a model with a fixed Input"):
+            model.export("model.onnx")
+        return
     if (name, dtype) == ("gelu", "float64"):
         tolerance = 1e-7
         with pytest.warns(DualfitWarning, match="erf only in float32"):
@@ -134,6 +138,7 @@ def test_onnx_passes_the_checker_and_agrees_at_any_batch_size(name, dtype, toler
     names = list(x) if isinstance(x, dict) else [given.name for given in session.get_inputs()]
     for rows in (slice(2), slice(7), slice(None)):
         arrays = [x[name][rows] for name in names] if isinstance(x, dict) else leaves(take(x, rows))
+        arrays = arrays if name != "masked_loss" else [arrays[0].astype(dtype)]  # as its Input is
         found = session.run(None, dict(zip(names, arrays, strict=True)))
         for values, wanted in zip(found, leaves(expected), strict=True):
             assert np.abs(values - wanted[rows]).max() < tolerance * np.abs(wanted).max()

@@ -59,6 +59,10 @@ def test_each_setting_of_each_description(kind):
         "first_decay_steps": 3,
         "boundaries": [3],
         "values": [0.5, 0.25],
+        "num_heads": 2,
+        "key_dim": 2,
+        "n": 2,
+        "layer": dualfit.layers.GRU(2),
     }
     if kind.__name__ == "Optimizer":
         kind = dualfit.SGD

@@ -4,12 +4,13 @@ Settings are exact in float32, because stock Keras rounds them through it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 import dualfit
 import graphs
+import sequences
 from dualfit.graph.randomness import noise_pool
 from dualfit.graph.trees import map_leaves
 from dualfit.training.fitting import prepared
@@ -45,6 +46,8 @@ class Case:
     loss_weights: object = None
     # Keras rounds the constants in gelu and in the leaky_relu function to float32.
     keras_rounds: bool = False
+    # It does the same to the 0.96 in Nadam, and to the log of 2 in log_cosh.
+    keras_rounds_in_fit: bool = False
 
     def data(self):
         random = np.random.default_rng(1)
@@ -200,6 +203,10 @@ CHAINS = {
     "adamw": optimizer("AdamW", RATE, 0.25, **BETAS),
     "rmsprop": optimizer("RMSprop", RATE),
     "rmsprop_centered": optimizer("RMSprop", RATE, 0.75, 0.5, 1e-3, True, weight_decay=0.125),
+    "nadam": replace(optimizer("Nadam", RATE, **BETAS), keras_rounds_in_fit=True),
+    "adamax": optimizer("Adamax", RATE, 0.75, 0.875, 2.0**-10, weight_decay=0.125),
+    "adagrad": optimizer("Adagrad", 2.0**-5, 0.125, 2.0**-10),
+    "adadelta": optimizer("Adadelta", 0.5, 0.875, 2.0**-14),
     "clipnorm": optimizer("SGD", 0.125, clipnorm=0.5),
     "clipvalue": optimizer("SGD", 0.125, clipvalue=0.125),
     "global_clipnorm": optimizer("SGD", 0.125, global_clipnorm=0.5),
@@ -266,6 +273,55 @@ GRAPHS = {
     "frozen_start": Case(graphs.frozen_start, shape=(4, 4, 2)),
     "volumes": Case(graphs.volume_layers, shape=(3, 4, 3, 1)),
     "global_pooling": Case(network=graphs.global_pooling, shape=(12,)),
+    "recurrence": Case(sequences.recurrent_layers, shape=(4, 2)),
+    "recurrent_dropout": Case(sequences.recurrent_dropout, shape=(3, 2)),
+    "wrappers": Case(sequences.wrappers, shape=(12,)),
+    "encoder_decoder": Case(network=sequences.encoder_decoder, shape=(5, 2)),
+    "masked_words": Case(network=sequences.masked_words, shape=(5,), arrange=sequences.tokens),
+    "masked_values": Case(sequences.masked_values, shape=(4, 2), arrange=sequences.padded),
+    "masked_loss": Case(
+        sequences.tagger,
+        loss=lambda k: "sparse_categorical_crossentropy",
+        metrics=lambda k: ["accuracy", "sparse_categorical_crossentropy"],
+        shape=(5,),
+        arrange=sequences.tags,
+    ),
+    "attention": Case(network=sequences.attention, shape=(5,), arrange=sequences.tokens),
+    "attention_over_images": Case(network=sequences.attention_over_images, shape=(2, 3, 2)),
+    "constrained": Case(graphs.constrained, shape=(3, 2)),
+    "own_schedule": Case(optimizer=graphs.warm_up),
+    "regression_losses": Case(
+        keras_rounds_in_fit=True,
+        network=graphs.many_heads(None, "softplus", None, None, "exponential"),
+        loss=lambda k: ["mape", "msle", "log_cosh", "cosine_similarity", "poisson"],
+        metrics=lambda k: [
+            ["mape"],
+            ["msle"],
+            [k.metrics.LogCoshError()],
+            ["cosine_similarity"],
+            ["poisson"],
+        ],
+        arrange=lambda x, y: (x, [np.abs(x[:, 1:]) + 1] * 5),
+    ),
+    "class_losses": Case(
+        network=graphs.many_heads("tanh", None, None, "softmax", "softmax", *["sigmoid"] * 3),
+        loss=lambda k: [
+            *("hinge", "squared_hinge", "categorical_hinge", "kl_divergence"),
+            k.losses.CategoricalFocalCrossentropy(label_smoothing=0.375),
+            k.losses.BinaryFocalCrossentropy(True, 0.375),
+            k.losses.Dice(),
+            k.losses.Tversky(0.25, 0.75),
+        ],
+        metrics=lambda k: [
+            *(["hinge"], ["squared_hinge"], ["categorical_hinge"], ["kl_divergence"]),
+            ["categorical_crossentropy"],
+            ["binary_crossentropy", k.metrics.TruePositives(name="tp")],
+            [k.metrics.FalsePositives(0.25, name="fp"), k.metrics.TrueNegatives(name="tn")],
+            [k.metrics.FalseNegatives(name="fn")],
+        ],
+        targets="one_hot",
+        arrange=lambda x, y: (x, [y] * 8),
+    ),
     "own_functions": Case(graphs.own_functions, loss=graphs.pinball, metrics=graphs.own_metrics),
     "loss_of_the_batch": Case(loss=graphs.spread_loss),
     "embedding": Case(
@@ -307,14 +363,15 @@ def trained(name, dtype="float64"):
 
 
 def comparable(model, weights):
-    """Leave out a bias that feeds batch normalisation, and the running mean that follows it.
+    """Leave out a bias that feeds batch normalisation, the running mean after it, and keys' bias.
 
-    Its true gradient is zero, and a stock Adam turns the rounding in it into steps.
+    The true gradient of such a bias is zero, and a stock Adam turns the rounding in it into steps.
     """
     recipe = model.learner.task(True, model.learner.target_shapes).recipe
     inert = {parameter.variable for parameter in recipe.parameters if parameter.inert}
     pairs = zip(weights, model.weights, strict=True)
-    return [v for v, own in pairs if not (own in inert or (inert and own.name == "moving_mean"))]
+    names = ("key_bias", "moving_mean") if inert else ("key_bias",)
+    return [values for values, own in pairs if own not in inert and own.name not in names]
 
 
 def stop_early(k, **settings):

@@ -290,3 +290,44 @@ def plain_convnet(k):
 def frozen_start(k):
     L = k.layers
     return [L.Conv2D(4, 2, trainable=False), L.GroupNormalization(2), L.Flatten(), L.Dense(2)]
+
+
+def constrained(k):
+    c, L = k.constraints, k.layers
+
+    def clipped(w):
+        return k.ops.clip(w, -0.5, 0.25)
+
+    return [
+        L.Conv1D(3, 2, kernel_constraint=c.MaxNorm(0.5, [0, 1]), bias_constraint="non_neg"),
+        L.Flatten(),
+        L.Dense(
+            5, "tanh", kernel_constraint=c.MinMaxNorm(0.25, 0.5, 0.5), activity_regularizer="l2"
+        ),
+        L.LayerNormalization(
+            gamma_regularizer=k.regularizers.L1(0.125), beta_constraint=c.NonNeg()
+        ),
+        L.Dense(4, kernel_constraint=clipped, activity_regularizer=lambda x: k.ops.sum(x**4) / 8),
+        L.Dense(2, kernel_constraint=c.UnitNorm()),
+    ]
+
+
+def warm_up(k):
+    class WarmUp(k.optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            step = k.ops.cast(step, "float64") + 1
+            return k.ops.minimum(step / 4, 2 * k.ops.rsqrt(step)) / 64
+
+    return k.optimizers.SGD(WarmUp(), 0.5)
+
+
+def many_heads(*activations):
+    """Return a model with an output of three units for each activation."""
+
+    def network(k, **settings):
+        x = k.Input((4,))
+        hidden = k.layers.Dense(5, "tanh")(x)
+        heads = [k.layers.Dense(3, own, name=f"y{n}") for n, own in enumerate(activations)]
+        return k.Model(x, [head(hidden) for head in heads], **settings)
+
+    return network

@@ -34,10 +34,27 @@ def with_noise(layer):
     return tf.multiply if "Dropout" in type(layer).__name__ else None
 
 
+def feed_cell(cell, feeds):
+    """Make a recurrent cell take dualfit's masks, of which each gate may have its own."""
+    by_rate = {
+        rate: feeds.pop(0) for rate in ("dropout", "recurrent_dropout") if getattr(cell, rate)
+    }
+    count = getattr(cell, "dropout_mask_count", None)
+
+    def create(x, rate):
+        own = by_rate["dropout" if rate == cell.dropout else "recurrent_dropout"](tf.shape(x)[0])
+        return tf.unstack(own, count, 1) if count else own[:, 0]
+
+    cell._create_dropout_mask = create
+
+
 def feed_noise(model, steps):
     """Make the model's layers of noise, or else keras.random.normal, use dualfit's noise."""
     feeds = [in_turn(noises) for noises in zip(*(noises for _, noises in steps), strict=True)]
     for layer in model.layers:
+        if isinstance(layer, keras.layers.RNN):
+            feed_cell(layer.cell, feeds)
+        layer = getattr(layer, "_dropout_layer", layer) if getattr(layer, "dropout", 0) else layer
         if noisy := with_noise(layer):
             feed = feeds.pop(0)
             layer.call = lambda x, training=False, feed=feed, noisy=noisy: (
@@ -69,6 +86,8 @@ def train(case):
             arguments["sample_weight"] = arguments["sample_weight"][order]
         for name, (value,) in model.fit(*take((x, y), order), **arguments).history.items():
             history.setdefault(name, []).append(value)
+    for layer in model.layers:  # a cell draws its masks even when it will not use them
+        vars(getattr(layer, "cell", layer)).pop("_create_dropout_mask", None)
     weights = case.fit.get("sample_weight")
     scores = model.evaluate(x, y, BATCH, verbose=0, sample_weight=weights, return_dict=True)
     return {
@@ -81,5 +100,5 @@ def train(case):
 
 
 if __name__ == "__main__":
-    results = {name: train(case) for name, case in CASES.items()}
+    results = {name: train(CASES[name]) for name in sys.argv[2:]}
     Path(sys.argv[1]).write_bytes(pickle.dumps(results | {"steered": stop_early(keras)}))

@@ -10,7 +10,7 @@ import numpy as np
 from dualfit.errors import warn
 from dualfit.graph.variables import Variable
 from dualfit.layers import Layer, Normalization
-from dualfit.optimizers import SGD, Adam
+from dualfit.optimizers import SGD, Nadam, RMSprop
 from dualfit.porting.blueprint import Blueprint
 from dualfit.porting.code import evaluate, run
 from dualfit_tensorflow.calls import NAMES
@@ -77,11 +77,16 @@ def slot_variables(
     variables: list[Any], optimizer: Any, slots: tuple[str, ...]
 ) -> dict[str, list[Any]]:
     """Return a built optimizer's variables by slot, for some of those that it trains."""
+    name = type(optimizer).__name__
     lists = {
-        "momentum": "momentums" if type(optimizer).__name__ == "SGD" else "_momentums",
+        "momentum": {"SGD": "momentums", "Adamax": "_m"}.get(name, "_momentums"),
         "velocity": "_velocities",
         "velocity_hat": "_velocity_hats",
         "average_gradient": "_average_gradients",
+        "norm": "_u",
+        "accumulator": "_accumulators",
+        "accumulated_grad": "_accumulated_grads",
+        "accumulated_delta_var": "_accumulated_delta_vars",
     }
     places = [optimizer._get_variable_index(variable) for variable in variables]
     return {slot: [getattr(optimizer, lists[slot])[place] for place in places] for slot in slots}
@@ -95,10 +100,13 @@ def load_slots(twin: Twin, optimizer: Any, blueprint: Blueprint) -> None:
     optimizer.build(twin.model.trainable_variables)
     optimizer.iterations.assign(blueprint.step)
     variables = [twin.weights[parameter.variable] for parameter in trained]
-    scale = 1.0
-    if described.convention == "torch" and not isinstance(described, Adam):
+    if isinstance(described, Nadam):
+        optimizer._u_product.assign(described.momentum_product(np.array(blueprint.step)))
+    scale, start = 1.0, described.slot_start
+    if described.convention == "torch" and isinstance(described, SGD | RMSprop):
         rate = described.rates(np.array([blueprint.step]))[0, 0]  # torch's momentum leaves it out
         scale = -rate if isinstance(described, SGD) else rate
     for slot, own in slot_variables(variables, optimizer, described.slots).items():
         for variable, parameter in zip(own, trained, strict=True):
-            variable.assign(blueprint.slots(parameter)[slot] * (scale if slot == "momentum" else 1))
+            values = blueprint.slots(parameter)[slot]
+            variable.assign(values * scale if slot == "momentum" else values + start)

@@ -7,12 +7,14 @@ import keras
 import numpy as np
 
 from dualfit import initializers, layers, losses, optimizers
+from dualfit.constraints import Constraint
 from dualfit.errors import SettingError
 from dualfit.graph.checks import refuse
 from dualfit.graph.description import Description
 from dualfit.layers import Normalization
 from dualfit.layers.activations import nonlinearity_of
 from dualfit.layers.base import Layer
+from dualfit.losses.probabilistic import Categorical
 from dualfit.optimizers.schedules import LearningRateSchedule
 from dualfit.porting.chain import Chain, holding, unconvertible
 from dualfit.regularizers import Regularizer
@@ -144,6 +146,8 @@ def _add_layer(chain: Chain, layer: Any, exact: bool) -> None:
         elif name.endswith("_regularizer") and (penalty := getattr(layer, name)) is not None:
             found = _stock(penalty, keras.regularizers, Regularizer)
             config[name] = found(**penalty.get_config())
+        elif name.endswith("_constraint") and (limit := getattr(layer, name)) is not None:
+            config[name] = _stock(limit, keras.constraints, Constraint)(**limit.get_config())
     if config.get("activation") == "linear" and kind is layers.Dense:
         config["activation"] = None
     ours = kind(**_settings(kind, config))
@@ -199,7 +203,7 @@ def _add_loss(chain: Chain, model: Any) -> None:
     else:
         raise SettingError("it is user-defined")
     weight = np.ravel(config["loss_weights"] or 1).tolist()
-    summed = ours.reduction == "sum" and not isinstance(ours, losses.Categorical)
+    summed = ours.reduction == "sum" and not isinstance(ours, Categorical)
     if weight != [1] and summed and weight == [chain.outputs]:
         ours = ours.replace(reduction="sum_over_outputs")
     elif weight != [1]:
@@ -230,8 +234,7 @@ def _add_optimizer(chain: Chain, model: Any, exact: bool) -> None:
     kind, rate = _stock(theirs, keras.optimizers, optimizers.Optimizer), theirs._learning_rate
     if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
         schedule = _stock(rate, keras.optimizers.schedules, LearningRateSchedule)
-        counts = {k: int(v) for k, v in rate.get_config().items() if "steps" in k and v == int(v)}
-        rate = schedule(**rate.get_config() | counts | {"name": None})
+        rate = schedule(**rate.get_config() | {"name": None})
     else:
         if callable(rate):
             chain.notes.append("The learning rate is a function; it is fixed at its present value.")
@@ -253,7 +256,7 @@ def _add_optimizer(chain: Chain, model: Any, exact: bool) -> None:
         raise SettingError("layers were unfrozen since compile, so compile again") from None
     if len(trained) != len(model.trainable_variables):
         raise SettingError("only some of a layer's weights train")
-    ours.iterations = int(theirs.iterations)
+    ours.step_count = int(theirs.iterations)
     for weight, *slots in zip(trained, *variables.values(), strict=True):
         if slots:
-            ours.set_slots(weight, np.stack([slot.numpy() for slot in slots]))
+            ours.set_slots(weight, np.stack([slot.numpy() for slot in slots]) - ours.slot_start)

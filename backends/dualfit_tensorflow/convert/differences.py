@@ -5,9 +5,14 @@ import math
 import numpy as np
 
 from dualfit import losses
+from dualfit.graph.trees import leaves
+from dualfit.layers import Bidirectional, Layer, TimeDistributed, masks
 from dualfit.layers.activations import nonlinearity_of
-from dualfit.optimizers import Adam, RMSprop
+from dualfit.layers.recurrent import Recurrent
+from dualfit.optimizers import Adagrad, Adam, Adamax, Nadam, RMSprop
 from dualfit.porting.blueprint import Blueprint
+
+_DROP_MASKS = Recurrent | Bidirectional | TimeDistributed
 
 
 def differences(blueprint: Blueprint) -> list[str]:
@@ -26,6 +31,11 @@ def differences(blueprint: Blueprint) -> list[str]:
                 f"In Keras, layer {layer.name!r} will track the biased variance: (n - 1) / n of "
                 "torch's for batches of n. Training is the same; later predictions differ a little."
             )
+    if lost := _lost_mask(blueprint):
+        notes.append(
+            f"Keras drops the mask at layer {lost.name!r}, so padding will count in what follows, "
+            "where in dualfit it changes nothing. For rows without padding the two agree."
+        )
     sparse = [
         h.loss for h in blueprint.heads if isinstance(h.loss, losses.SparseCategoricalCrossentropy)
     ]
@@ -48,6 +58,13 @@ def differences(blueprint: Blueprint) -> list[str]:
             f"Keras adds RMSprop's epsilon ({optimizer.epsilon:g}) under the root and torch "
             f"outside it, so gradients below {math.sqrt(optimizer.epsilon):.1g} take smaller steps."
         )
+    elif isinstance(optimizer, Nadam):
+        notes.append("Keras's Nadam raises its momentum to beta_1 250 times as fast as torch's.")
+    elif isinstance(optimizer, Adagrad | Adamax):
+        notes.append(
+            f"Keras adds {type(optimizer).__name__}'s epsilon ({optimizer.epsilon:g}) in another "
+            "place than torch, so tiny gradients take other steps."
+        )
     if getattr(optimizer, "momentum", 0) and callable(optimizer.learning_rate):
         notes.append(
             "Keras's momentum keeps past learning rates and torch's takes the present one."
@@ -59,3 +76,12 @@ def differences(blueprint: Blueprint) -> list[str]:
             "and in any clipping."
         )
     return notes
+
+
+def _lost_mask(blueprint: Blueprint) -> Layer | None:
+    """Return a layer that hands a mask on in dualfit, but not in Keras."""
+    graphs = [*blueprint.graphs.values(), *leaves(list(blueprint.definitions.values()))]
+    for node in (node for graph in graphs for node in graph.nodes):
+        if isinstance(node.operation, _DROP_MASKS) and masks.of(node.outputs) is not None:
+            return node.operation
+    return None

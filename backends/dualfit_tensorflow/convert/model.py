@@ -12,9 +12,11 @@ from dualfit.graph.description import is_built_in
 from dualfit.graph.graphs import Graph
 from dualfit.graph.lowering import op_name
 from dualfit.graph.tensors import Tensor
+from dualfit.graph.tracing import key_of
 from dualfit.graph.trees import Tree, leaves, map_leaves, refill
 from dualfit.graph.variables import Variable
-from dualfit.layers import Layer, Normalization
+from dualfit.layers import Bidirectional, Layer, MultiHeadAttention, Normalization
+from dualfit.layers.recurrent import Recurrent
 from dualfit.porting.blueprint import Blueprint
 from dualfit.porting.code import Assign, Call, Class, Function, Name, Namer, Statement
 from dualfit.regularizers import L1L2
@@ -41,7 +43,7 @@ class ModelWriter:
             own = Name("model") if layer is blueprint.model else scope.name(layer.name or "layer")
             scope.layers[layer] = own
             for weight in layer.own_weights:
-                attribute = weight.name if is_built_in(layer) else attributes[weight]
+                attribute = _keras_path(layer, weight) if is_built_in(layer) else attributes[weight]
                 scope.weights.setdefault(weight, Name(f"{own}.{attribute}"))
         self._write(blueprint.model, True)
 
@@ -77,8 +79,13 @@ class ModelWriter:
             self._class(layer, blueprint.definitions.get(id(layer), []))
         else:
             self.body.append(Assign(name, self._built_in(layer)))
-            if layer.own_weights and not is_connected:
-                self.body.append(Assign(None, Call(f"{name}.build", layer.build_shape)))
+            if isinstance(layer, Bidirectional):  # Keras's holds a copy of the one it is given
+                forward = self.scope.layers[layer.forward_layer]
+                self.body.append(Assign(forward, Name(f"{name}.forward_layer")))
+            shape, is_wrapper = layer.build_shape, "layer" in layer.settings
+            if (layer.own_weights or is_wrapper) and shape is not None and not is_connected:
+                args, kwargs = ([], shape) if isinstance(shape, dict) else ([shape], {})
+                self.body.append(Assign(None, Call(f"{name}.build", *args, **kwargs)))
         for weight in layer.own_weights:
             if weight.learned and weight.trainable != layer.settings["trainable"]:
                 self.body.append(
@@ -133,11 +140,15 @@ class ModelWriter:
         others = [x for graph in graphs for x in _called(graph) if x not in self._written]
         if names := [self._write(inner, False) for inner in dict.fromkeys(others)]:
             start.append(Assign("self.other_layers", names))
+        start += [Assign("self.supports_masking", True)] if layer.supports_masking else []
         start.append(Assign("self.built", True))
         methods = [
             Function("__init__", ["self"], start),
             scope.function("call", ["inputs"], graphs, True),
         ]
+        if layer.has_own_mask_rule:
+            rules = self.blueprint.definitions.get(key_of(layer.compute_mask), [])
+            methods.append(scope.function("compute_mask", ["inputs", "mask"], rules, True))
         kind = scope.name(layer.type_name)
         self.body += [Class(kind, Name(base), methods), Assign(scope.layers[layer], Call(kind))]
 
@@ -151,10 +162,16 @@ class ModelWriter:
         settings |= {} if weight.learned else {"trainable": False}
         if regularizer := self._regularizer(weight):
             settings["regularizer"] = regularizer
+        if weight.constraint:
+            settings["constraint"] = self._rule(weight.constraint)
         return Call("self.add_weight", **keras_arguments(settings))
 
     def _built_in(self, layer: Layer) -> Call:
+        own = layer.own_functions
         changes: dict[str, Any] = {
+            k: self._function(v) for k, v in layer.settings.items() if callable(v) and v in own
+        }
+        changes |= {
             _regularizer_setting(layer, weight): regularizer
             for weight in layer.own_weights
             if (regularizer := self._regularizer(weight))
@@ -164,10 +181,9 @@ class ModelWriter:
                 f"Keras cannot tell that glu halves {layer.label}'s output; use "
                 "Lambda(activations.glu) after the layer."
             )
-        if isinstance(activation := layer.settings.get("activation"), Layer):
-            changes["activation"] = self._write(activation, False)
-        elif callable(activation):
-            changes["activation"] = self._function(activation)
+        for setting, inner in layer.settings.items():
+            if isinstance(inner, Layer):  # a wrapper builds its layer, but nothing an activation
+                changes[setting] = self._write(inner, not setting.endswith("activation"))
         if isinstance(layer, Normalization) and layer.settings["variance"] is not None:
             given = {"mean": np.array(layer.mean), "variance": scaling_variance(layer.variance)}
             # As lists, Keras would round them to float32.
@@ -194,11 +210,14 @@ class ModelWriter:
         # Decay that torch adds to the gradient is the gradient of this penalty.
         return L1L2(factors[0], factors[1] + decay / 2) if decay else weight.regularizer
 
+    def _rule(self, rule: Any) -> Any:
+        return rule if is_built_in(rule) else self._function(rule)
+
     def _function(self, function: Any) -> Name:
-        """Define an activation or a regularizer of the user's own."""
+        """Define an activation, a regularizer or a constraint of the user's own."""
         if id(function) not in self._functions:
             name = self.scope.name(getattr(function, "__name__", type(function).__name__))
-            graphs = self.blueprint.definitions.get(id(function), [])
+            graphs = self.blueprint.definitions.get(key_of(function), [])
             self.define_called(graphs)
             self.body.append(self.scope.function(name, ["x"], graphs))
             self._functions[id(function)] = name
@@ -222,8 +241,17 @@ def scaling_variance(variance: Any) -> Array:
     return np.where(np.asarray(variance) > 0, variance, 1.0)
 
 
+def _keras_path(layer: Layer, weight: Variable) -> str:
+    """Return the attributes that lead from one of Keras's layers to a weight."""
+    if isinstance(layer, MultiHeadAttention):
+        return weight.name.replace("_", "_dense.")
+    return f"cell.{weight.name}" if isinstance(layer, Recurrent) else weight.name
+
+
 def _regularizer_setting(layer: Layer, weight: Variable) -> str:
     """Return the name of the argument that gives a built-in layer's weight its regularizer."""
+    if isinstance(layer, MultiHeadAttention):
+        return f"{weight.name.partition('_')[2]}_regularizer"
     if weight.name == "kernel" and "depthwise_regularizer" in layer.settings:
         return "depthwise_regularizer"
     return f"{weight.name.removesuffix('_kernel')}_regularizer"

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from dualfit import losses
+from dualfit.graph.description import is_built_in
 from dualfit.graph.graphs import Graph
 from dualfit.graph.trees import refill
-from dualfit.metrics import Metric
+from dualfit.metrics import Accuracy, Metric
 from dualfit.metrics.custom import MeanMetricWrapper, StatefulMetric
+from dualfit.optimizers.schedules import LearningRateSchedule
 from dualfit.porting.blueprint import Output
 from dualfit.porting.code import Assign, Call, Class, Function, Name, Return, Statement, Subscript
 from dualfit_tensorflow.calls import optimizer_call
@@ -27,7 +29,13 @@ def compile_call(writer: ModelWriter) -> Call | None:
         return each[0] if len(each) == 1 else refill(blueprint.outputs.tree, each)
 
     plain = optimizer.replace(weight_decay=None) if optimizer.coupled else optimizer
-    settings: dict[str, Any] = {"optimizer": optimizer_call(plain, blueprint.dtype)}
+    rate = optimizer.learning_rate
+    own = (
+        {"learning_rate": _schedule(writer, rate)}
+        if callable(rate) and not is_built_in(rate)
+        else {}
+    )
+    settings: dict[str, Any] = {"optimizer": optimizer_call(plain, blueprint.dtype, **own)}
     if trained := {place: head for place, head in heads.items() if head.loss}:
         settings["loss"] = grouped(
             {p: loss_call(writer, head) for p, head in trained.items()}, None
@@ -41,12 +49,27 @@ def compile_call(writer: ModelWriter) -> Call | None:
     return Call("model.compile", **settings)
 
 
+def _schedule(writer: ModelWriter, schedule: LearningRateSchedule) -> Call:
+    """Return the call that makes a schedule of the user's own."""
+    scope, graph = writer.scope, schedule.graph()
+    assert graph
+    body, rate = scope.statements(graph, Name("step"), scope.name.nested(["step"]))
+    start = Assign("step", Call("ops.cast", Name("step"), "int64"))
+    methods = [
+        Function("__call__", ["self", "step"], [start, *body, Return(rate)]),
+        Function("get_config", ["self"], [Return({})]),
+    ]
+    name = scope.name(type(schedule).__name__)
+    writer.body.append(
+        Class(name, Name("keras.optimizers.schedules.LearningRateSchedule"), methods)
+    )
+    return Call(name)
+
+
 def loss_weight(head: Output) -> float:
     """Return the weight of an output's loss in Keras, which cannot sum over the outputs itself."""
     assert head.loss
-    summed = head.loss.reduction == "sum_over_outputs" and not isinstance(
-        head.loss, losses.Categorical
-    )
+    summed = head.loss.reduction == "sum_over_outputs" and not head.loss.sums_outputs
     return head.loss_weight * (head.scored.width if summed else 1.0)
 
 
@@ -72,7 +95,10 @@ def loss_call(writer: ModelWriter, head: Output) -> Call:
 
 def _lined_up(function: Function, head: Output, dtype: str) -> Function:
     """Have a function give the targets the shape and the dtype that it was traced for."""
-    shaped = Call("ops.reshape", Name("y_true"), (-1, *head.scored.target_shape))
+    given, axes = Call("ops.shape", Name("y_true")), enumerate(head.scored.target_shape, 1)
+    shaped = Call(
+        "ops.reshape", Name("y_true"), (-1, *(n or Subscript(given, at) for at, n in axes))
+    )
     return function._replace(
         body=[Assign("y_true", Call("ops.cast", shaped, dtype)), *function.body]
     )
@@ -132,21 +158,18 @@ def _stateful(writer: ModelWriter, metric: StatefulMetric, head: Output) -> Call
 
 
 def _built_in_metric(metric: Metric, head: Output) -> Call:
-    kind, loss = type(metric).__name__, head.loss
+    if isinstance(metric, Accuracy):
+        metric = metric.choose(head.scored)
+    kind = type(metric).__name__
     settings = {name: value for name, value in metric.get_config().items() if value is not None}
-    if kind.endswith("Accuracy"):
-        each_alone = isinstance(loss, losses.BinaryCrossentropy) and head.scored.head != "softmax"
-        sparse = head.scored.has_labels
-        if kind == "Accuracy" and (each_alone or head.scored.width == 1):
-            kind = "BinaryAccuracy"
-        elif kind != "BinaryAccuracy":
-            kind = "SparseCategoricalAccuracy" if sparse else "CategoricalAccuracy"
-    if getattr(loss, "from_logits", False):  # Keras's metrics do not learn this from the loss
-        on_logits = {
-            "BinaryAccuracy": "threshold",
-            "Precision": "thresholds",
-            "Recall": "thresholds",
-        }
-        settings = {on_logits[kind]: 0.0, **settings} if kind in on_logits else settings
-        settings |= {"from_logits": True} if kind == "AUC" else {}
+    if kind.endswith("CategoricalAccuracy"):
+        kind = "Sparse" * head.scored.has_labels + kind.removeprefix("Sparse")
+    threshold = next((key for key in ("threshold", "thresholds") if key in metric.settings), None)
+    if kind == "F1Score" and head.scored.width > 1:
+        threshold = None  # the largest output says yes
+    elif kind == "F1Score" and not head.scored.logits:
+        settings.setdefault("threshold", 0.5)
+    if head.scored.logits:  # Keras's metrics do not learn this from the loss
+        settings = {threshold: 0.0} | settings if threshold else settings
+        settings |= {"from_logits": True} if "from_logits" in metric.settings else {}
     return Call(f"keras.metrics.{kind}", **settings)

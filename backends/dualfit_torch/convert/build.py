@@ -10,12 +10,12 @@ from dualfit.graph.checks import Shape
 from dualfit.graph.context import Trace
 from dualfit.graph.graphs import Graph
 from dualfit.graph.lowering import layer_of, op_name, with_formulas
-from dualfit.graph.shapes import ROWS, known
-from dualfit.graph.tensors import Node, Tensor
+from dualfit.graph.shapes import ROWS, row_shape
+from dualfit.graph.tensors import Node, Tensor, mask_of
 from dualfit.graph.tracing import trace_graph
 from dualfit.graph.trees import leaves, refill
 from dualfit.layers import Layer
-from dualfit.losses import Crossentropy
+from dualfit.losses.probabilistic import Crossentropy
 from dualfit.porting.blueprint import Blueprint
 from dualfit.porting.code import (
     Assign,
@@ -35,6 +35,9 @@ from dualfit_torch.network import NAMES, Members
 _MOVES = ("reshape", "squeeze", "expand_dims", "slice", "select")
 
 
+Masks = dict[int, Tensor]  # of the outputs that have a loss, by place
+
+
 class Plan(NamedTuple):
     """How to make a model's module, and what it then holds."""
 
@@ -43,6 +46,7 @@ class Plan(NamedTuple):
     members: Members
     squashes: dict[int, str]  # the outputs whose logits can be had from them, by place
     adds_losses: bool  # if so, each call leaves them in the module's `losses`
+    masks: Masks  # if there are any, each call leaves them in the module's `masks`
     layers: list[Layer]  # the built-in ones, in the order of their calls
 
 
@@ -78,7 +82,8 @@ def freeze_calls(plan: Plan, module: nn.Module) -> list[Call]:
 
 def plan_of(blueprint: Blueprint) -> Plan:
     """Trace a model for training and for inference, and plan a module that does both."""
-    graphs = [_traced(blueprint, training) for training in (False, True)]
+    traces = [_traced(blueprint, training) for training in (False, True)]
+    graphs, masks = [graph for graph, _ in traces], traces[0][1]
     heads = [
         {p: _squash(leaves(graph.outputs)[p]) for p in _classified(blueprint)} for graph in graphs
     ]
@@ -94,16 +99,16 @@ def plan_of(blueprint: Blueprint) -> Plan:
     adds_losses = any(graph.losses for graph in graphs)
     layers = [layer for layer in map(layer_of, graphs[0].nodes) if layer]
     chains = [_as_chain(graph, call) for graph in graphs]
-    if chains[0] and inline(chains[0]) == inline(chains[1]) and not adds_losses:
+    if chains[0] and inline(chains[0]) == inline(chains[1]) and not (adds_losses or masks):
         members = Members([], call)
         for place, node in enumerate(graphs[0].nodes):
             if layer := layer_of(node):
-                members.note_weights(str(place), layer, known(node.inputs[0].dims))
-        return Plan(None, Call("nn.Sequential", *chains[0]), members, squashes, False, layers)
+                members.note_weights(str(place), layer, row_shape(node.inputs[0].dims))
+        return Plan(None, Call("nn.Sequential", *chains[0]), members, squashes, False, {}, layers)
 
     members = Members(graphs, call)
     parameters = list(map(Namer(NAMES), blueprint.inputs.names))
-    inference, training = (_body(graph, parameters, members, adds_losses) for graph in graphs)
+    inference, training = (_body(*own, parameters, members, adds_losses) for own in traces)
     for weight in blueprint.model.weights:  # even one that only a penalty or the loss reads
         if not weight.is_statistic:
             members.weight(weight)
@@ -113,17 +118,23 @@ def plan_of(blueprint: Blueprint) -> Plan:
         else [If(Name("self.training"), training), *inference]
     )
     definition = network.class_of(members, parameters, body)
-    return Plan(definition, Call(definition.name), members, squashes, adds_losses, layers)
+    return Plan(definition, Call(definition.name), members, squashes, adds_losses, masks, layers)
 
 
-def _traced(blueprint: Blueprint, training: bool) -> Graph:
+def _traced(blueprint: Blueprint, training: bool) -> tuple[Graph, Masks]:
     """Trace a model, keeping the layers whose modules will act rightly in that mode."""
 
     def has_module(node: Node) -> bool:
         follows_mode = node.kwargs["training"] == (training and layer_of(node).acts_in_training())
         return follows_mode and network.module_call(node) is not None
 
-    return with_formulas(blueprint.trace(training, lambda *_: True), blueprint.dtype, has_module)
+    traced = blueprint.trace(training, lambda *_: True)
+    outputs, scored = leaves(traced.outputs), [head.place for head in blueprint.heads if head.loss]
+    masks = {place: mask for place in scored if (mask := mask_of(outputs[place])) is not None}
+    both = Graph(traced.inputs, [traced.outputs, masks], traced.losses, traced.updates)
+    graph = with_formulas(both, blueprint.dtype, has_module)
+    graph.outputs, masks = graph.outputs
+    return graph, masks
 
 
 def _classified(blueprint: Blueprint) -> list[int]:
@@ -151,7 +162,8 @@ def _as_chain(graph: Graph, call: Any) -> list[Call] | None:
     tensor = graph.inputs
     held = [layer for layer in map(layer_of, graph.nodes) if layer and layer.own_weights]
     for node in graph.nodes:
-        if node.args[:1] == () or node.args[0] is not tensor or call(node) is None:
+        alone = len(node.inputs) == len(leaves(node.outputs)) == 1
+        if not alone or node.args[:1] == () or node.args[0] is not tensor or call(node) is None:
             return None
         tensor = node.outputs
     whole = tensor is graph.outputs and len(set(held)) == len(held) and not graph.updates
@@ -159,12 +171,14 @@ def _as_chain(graph: Graph, call: Any) -> list[Call] | None:
 
 
 def _body(
-    graph: Graph, parameters: list[Name], members: Members, adds_losses: bool
+    graph: Graph, masks: Masks, parameters: list[Name], members: Members, adds_losses: bool
 ) -> list[Statement]:
     name = Namer([*NAMES, *parameters])
     body, values = network.statements(graph, refill(graph.inputs, parameters), members, name)
     if adds_losses:
         body.append(Assign("self.losses", values(graph.losses)))
+    if masks:
+        body.append(Assign("self.masks", values(masks)))
     outputs = values(graph.outputs)
     alone = len(leaves(graph.outputs)) == 1 and not isinstance(outputs, dict)
     return [*body, Return(leaves(outputs)[0] if alone else outputs)]

@@ -2,18 +2,19 @@
 
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from dualfit import losses, ops, regularizers
 from dualfit.errors import SettingError
 from dualfit.graph.context import Trace
 from dualfit.graph.operations import as_symbolic
-from dualfit.graph.shapes import ROWS
-from dualfit.graph.tensors import Node, Tensor
+from dualfit.graph.shapes import ROWS, OpenShape
+from dualfit.graph.tensors import Tensor, set_mask
 from dualfit.graph.tracing import trace_graph
 from dualfit.graph.trees import leaves
 from dualfit.graph.variables import Variable
+from dualfit.losses.base import SUMS
+from dualfit.losses.probabilistic import Categorical, Crossentropy
 from dualfit.porting.blueprint import Blueprint, Output
 from dualfit.porting.code import (
     Assign,
@@ -24,17 +25,16 @@ from dualfit.porting.code import (
     Namer,
     Return,
     Statement,
+    Subscript,
     run,
     subscripts,
 )
 from dualfit_torch import network
 from dualfit_torch.convert.build import Plan, plan_of
 from dualfit_torch.convert.chain import Reshape, chain
+from dualfit_torch.convert.inline import Inline, Places
 from dualfit_torch.convert.twins import places_in
-from dualfit_torch.layouts import Place
 from dualfit_torch.network import NAMES
-
-Places = dict[Variable, Place]
 
 _STOCK = {
     losses.MeanSquaredError: "MSELoss",
@@ -67,7 +67,9 @@ def loss_statements(blueprint: Blueprint, plan: Plan, module: Any) -> list[State
         raise SettingError("The model adds losses, so a port must keep them in a list, `losses`.")
     penalized = [weight for weight in blueprint.model.trainable_weights if weight.regularizer]
     heads = [head for head in blueprint.heads if head.loss]
-    simple = len(blueprint.outputs.names) == len(heads) == 1 and not plan.adds_losses
+    simple = len(blueprint.outputs.names) == len(heads) == 1 and not (
+        plan.adds_losses or plan.masks
+    )
     if (
         simple
         and _is_stock(heads[0], plan)
@@ -85,9 +87,7 @@ def _ends_in_squash(module: Any) -> bool:
 
 def _is_stock(head: Output, plan: Plan) -> bool:
     loss = head.loss
-    if isinstance(loss, losses.Crossentropy) and not (
-        loss.from_logits or head.place in plan.squashes
-    ):
+    if isinstance(loss, Crossentropy) and not (loss.from_logits or head.place in plan.squashes):
         return False
     return type(loss) in _STOCK and len(head.scored.shape) == 1 and head.loss_weight == 1
 
@@ -97,12 +97,12 @@ def _stock_call(
 ) -> Call:
     loss = head.loss
     assert loss
-    inner: dict[str, Any] = {"reduction": "sum"} if loss.reduction in losses.SUMS else {}
+    inner: dict[str, Any] = {"reduction": "sum"} if loss.reduction in SUMS else {}
     outer: dict[str, Any] = (
         {"logits": Call("partial", Name("logits_of"), squash=squash)} if squash else {}
     )
     smoothing = getattr(loss, "label_smoothing", 0.0)
-    if isinstance(loss, losses.Categorical):
+    if isinstance(loss, Categorical):
         inner |= {"label_smoothing": smoothing} if smoothing else {}
         outer |= {"labels": True} if isinstance(loss, losses.SparseCategoricalCrossentropy) else {}
     else:
@@ -121,37 +121,6 @@ def _stock_call(
     return Call("KerasLoss", Call(f"nn.{_STOCK[type(loss)]}", **inner), **outer)
 
 
-class _Inline:
-    """Gives a function what `Members` gives a module, but written out in place."""
-
-    def __init__(self, places: Places, name: Namer) -> None:
-        self.places, self.name = places, name
-        self.made: list[Statement] = []  # what it takes from outside: modules and weights
-        self._weights: dict[Variable, Name] = {}
-
-    def module(self, node: Node) -> Any:
-        if (call := network.module_call(node)) is None:
-            return None
-        self.made.append(Assign(name := self.name(f"{node.operation.name}_module"), call))
-        return name
-
-    def weight(self, weight: Variable) -> Any:
-        path = self.places[weight].path
-        if weight not in self._weights:
-            self._weights[weight] = self.name(path)
-            getter = "model.get_parameter" if weight.learned else "model.get_buffer"
-            self.made.append(Assign(self._weights[weight], Call(getter, path)))
-        return self.places[weight].taken_back(self._weights[weight])
-
-    def constant(self, value: Any) -> Any:
-        array = np.asarray(value)
-        dtype = {} if array.dtype.kind == "f" else {"dtype": Name(f"torch.{array.dtype}")}
-        return Call("like.new_tensor", array.tolist(), **dtype)
-
-    def like(self) -> Name:
-        return Name("like")
-
-
 def _function(
     blueprint: Blueprint,
     plan: Plan,
@@ -164,16 +133,19 @@ def _function(
 
     def total(given: list[list[Tensor]]) -> Any:
         terms = [ops.sum(weight.regularizer(weight)) for weight in penalized]
-        for head, (output, y) in zip(heads, given, strict=True):
+        for head, (output, y, *mask) in zip(heads, given, strict=True):
             assert head.loss
             if squash := plan.squashes.get(head.place):  # it is given the logits
                 output = ops.softmax(output) if squash == "softmax" else ops.sigmoid(output)
+            set_mask(output, next(iter(mask), None))
             value = head.loss(y, output)
             terms.append(value if head.loss_weight == 1 else value * head.loss_weight)
         return as_symbolic(sum(terms[1:], terms[0]) if terms else 0.0)
 
     shapes = [(head.scored.shape, head.scored.target_shape) for head in heads]
     tensors = [[Tensor((ROWS, *shape), "float32") for shape in pair] for pair in shapes]
+    for head, own in zip(heads, tensors, strict=True):
+        own += [plan.masks[head.place].like()] if head.place in plan.masks else []
     graph = trace_graph(total, tensors, Trace(blueprint.dtype, lambda *_: False))
 
     tree = blueprint.outputs.tree
@@ -187,15 +159,12 @@ def _function(
         output = (
             Call("logits_of", output, squashes[head.place]) if head.place in squashes else output
         )
-        y = Call(
-            "Tensor.to",
-            Call("torch.reshape", targets[head.place], (-1, *target_shape)),
-            Name("like"),
-        )
+        y = Call("Tensor.to", _shaped(targets[head.place], target_shape), Name("like"))
         pair = [name("y_pred"), name("y_true")]
-        body += [Assign(pair[0], Call("torch.reshape", output, (-1, *shape))), Assign(pair[1], y)]
-        inputs.append(pair)
-    members = _Inline(places, name)
+        body += [Assign(pair[0], _shaped(output, shape)), Assign(pair[1], y)]
+        mask = [Subscript(Name("model.masks"), head.place)] if head.place in plan.masks else []
+        inputs.append([*pair, *mask])
+    members = Inline(places, name)
     steps, values = network.statements(graph, inputs, members, name)
     result = values(graph.outputs)
     if plan.adds_losses:
@@ -203,3 +172,9 @@ def _function(
     return Function(
         "loss", ["outputs"], [*members.made, *body, *steps, Return(result)], {"targets": None}
     )
+
+
+def _shaped(tensor: Any, shape: OpenShape) -> Call:
+    """Return the code that gives a tensor's rows a shape, in which None keeps an axis's length."""
+    lengths = [n or Call("Tensor.size", tensor, axis) for axis, n in enumerate(shape, 1)]
+    return Call("torch.reshape", tensor, (-1, *lengths))

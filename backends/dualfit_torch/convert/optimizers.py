@@ -12,18 +12,35 @@ from torch import Tensor, nn
 from dualfit import regularizers
 from dualfit.errors import SettingError
 from dualfit.graph.checks import refuse
-from dualfit.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from dualfit.graph.description import is_built_in
+from dualfit.optimizers import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Nadam,
+    Optimizer,
+    RMSprop,
+)
 from dualfit.porting.blueprint import Blueprint
 from dualfit.porting.chain import Chain, unconvertible
-from dualfit.porting.code import Call, Name, evaluate
+from dualfit.porting.code import Assign, Call, Name, Statement, run
 from dualfit_torch.convert.build import Plan, plan_of
 from dualfit_torch.convert.chain import Link
+from dualfit_torch.convert.hooks import constraint_function, schedule_function
 from dualfit_torch.convert.twins import places_in, twins
 from dualfit_torch.layers import as_array
 from dualfit_torch.network import NAMES
 
+# dualfit's name for each of torch's plain settings.
+_KEYS = {name: name for name in ("momentum", "nesterov", "amsgrad", "centered")}
+_KEYS |= {"eps": "epsilon", "initial_accumulator_value": "initial_accumulator_value"}
 _MOMENTS = {"momentum": "exp_avg", "velocity": "exp_avg_sq", "velocity_hat": "max_exp_avg_sq"}
 _OTHERS = {"momentum": "momentum_buffer", "velocity": "square_avg", "average_gradient": "grad_avg"}
+_OTHERS |= {"accumulator": "sum", "accumulated_grad": "square_avg", "norm": "exp_inf"}
+_OTHERS |= {"accumulated_delta_var": "acc_delta"}
 
 
 def build_optimizer(blueprint: Blueprint, module: Any) -> Any:
@@ -31,11 +48,9 @@ def build_optimizer(blueprint: Blueprint, module: Any) -> Any:
     described, names = blueprint.optimizer, {**NAMES, "model": module}
     assert described
     plan = plan_of(blueprint)
-    creation, hooks = optimizer_calls(blueprint, plan, module)
-    optimizer = creation.make(names)
-    for hook in hooks:
-        optimizer.register_step_pre_hook(evaluate(hook, names))
-    optimizer.dualfit = (described.replace(), len(hooks))  # for describe_optimizer
+    run(optimizer_statements(blueprint, plan, module), names)
+    optimizer = names["optimizer"]
+    optimizer.dualfit = (described.replace(), _hook_count(optimizer))  # for describe_optimizer
     group = optimizer.param_groups[0]
     group |= {"steps": blueprint.step, "last_lr": max(group["lr"], 1e-20)}
     places = places_in(module, blueprint, plan)
@@ -47,30 +62,37 @@ def build_optimizer(blueprint: Blueprint, module: Any) -> Any:
             key, scale, offset = _slot(described, slot, group)
             values = np.array(place.lay_out(values * scale + offset), order="C")
             state[key] = torch.from_numpy(values).to(weight)
+        if isinstance(described, Nadam):
+            product = described.momentum_product(np.array(blueprint.step))
+            state["mu_product"] = torch.tensor(product, dtype=torch.float64)
         optimizer.state[weight] = state
     return optimizer
 
 
-def optimizer_calls(
-    blueprint: Blueprint, plan: Plan, module: Any
-) -> tuple[Call, list[Call | Name]]:
-    """Return the call that makes the optimizer for `model`, and those that make its hooks."""
+def optimizer_statements(blueprint: Blueprint, plan: Plan, module: Any) -> list[Statement]:
+    """Return the code that defines `optimizer` for `model`, with its hooks."""
     o, places = blueprint.optimizer, places_in(module, blueprint, plan)
     trained = [(parameter, places[parameter.variable].path) for parameter in blueprint.trained]
     assert o
     if not trained:
         raise SettingError("Every layer is frozen, so there is nothing for an optimizer to train.")
-    hooks: list[Call | Name] = []
+    functions: list[Statement] = []
+    hooks: list[Statement] = []
 
     def hook(name: str, **settings: Any) -> None:
-        hooks.append(Call("partial", Name(name), **settings) if settings else Name(name))
+        function = Call("partial", Name(name), **settings) if settings else Name(name)
+        hooks.append(Assign(None, Call("optimizer.register_step_pre_hook", function)))
 
     rate, keras = o.learning_rate, o.convention == "keras"
-    if callable(rate):
-        formula, rate = rate.formula(), float(rate(blueprint.step))
+    if is_built_in(rate):
+        formula = rate.formula()
         hook(
             "follow_schedule", rate=Call("partial", Name(formula.func.__name__), **formula.keywords)
         )
+    elif callable(rate):
+        functions.append(schedule_function(rate.graph()))
+        hook("follow_schedule", rate=Name("rate"))
+    rate = float(rate.at(np.array([blueprint.step]))[0]) if callable(rate) else rate
     if noisy := [
         path
         for p, path in trained
@@ -82,28 +104,15 @@ def optimizer_calls(
     elif limit := o.clipnorm or o.global_clipnorm:
         hook("clip_norms", limit=limit, together=bool(o.global_clipnorm))
 
-    kind, settings = type(o).__name__, dict[str, Any](lr=rate)
-    if isinstance(o, Adam):
-        kind = "AdamW" if o.weight_decay is not None and not o.coupled else "Adam"
-        settings |= {"betas": (o.beta_1, o.beta_2), "eps": o.epsilon, "amsgrad": o.amsgrad}
-        if keras:
-            hook("keras_adam_epsilon", epsilon=o.epsilon)
-    elif isinstance(o, RMSprop):
-        settings |= {
-            "alpha": o.rho,
-            "eps": o.epsilon,
-            "momentum": o.momentum,
-            "centered": o.centered,
-        }
-        if keras and not o.rho:
-            raise SettingError("torch cannot follow Keras's RMSprop with rho=0; use one above 0.")
-        if keras:
-            hook("keras_rmsprop_epsilon", epsilon=o.epsilon)
-    elif isinstance(o, SGD):
-        settings |= {"momentum": o.momentum, "nesterov": o.nesterov and o.momentum > 0}
-    settings = {name: value for name, value in settings.items() if value or name in ("lr", "alpha")}
-    if isinstance(o, RMSprop) and keras:
-        settings["eps"] = 0.0
+    kind, settings = _stock_optimizer(o)
+    settings = {"lr": rate} | settings
+    if keras and isinstance(o, Adam):
+        hook("keras_adam_epsilon", epsilon=o.epsilon)
+    elif keras and isinstance(o, RMSprop | Adamax):
+        slot, kept = ("square_avg", o.rho) if isinstance(o, RMSprop) else ("exp_inf", o.beta_2)
+        if not kept:
+            raise SettingError(f"torch cannot follow Keras's {kind} with rho or beta_2 at 0.")
+        hook("keras_epsilon", slot=slot, epsilon=o.epsilon, kept=kept)
     if o.weight_decay is not None and (o.coupled or isinstance(o, Adam)):
         settings["weight_decay"] = o.weight_decay
     elif o.weight_decay:
@@ -114,19 +123,46 @@ def optimizer_calls(
     weights: Any = [Call("model.get_parameter", path) for _, path in trained]
     if [path for _, path in trained] == [name for name, _ in module.named_parameters()]:
         weights = Call("model.parameters")
-    return Call(f"torch.optim.{kind}", weights, **settings), hooks
+    if limited := [p.variable for p, _ in trained if p.variable.constraint]:
+        functions.append(constraint_function(limited, places, blueprint.dtype))
+        hooks.append(Assign(None, Call("optimizer.register_step_post_hook", Name("constrain"))))
+    creation = Assign("optimizer", Call(f"torch.optim.{kind}", weights, **settings))
+    return [*functions, creation, *hooks]
+
+
+def _stock_optimizer(o: Optimizer) -> tuple[str, dict[str, Any]]:
+    """Return the name of torch's counterpart, and its settings but for the rate and the decay."""
+    kind, own = type(o).__name__, o.settings
+    settings = {key: own[name] for key, name in _KEYS.items() if own.get(name)}
+    if "beta_1" in own:
+        settings["betas"] = (own["beta_1"], own["beta_2"])
+    if "rho" in own:
+        settings["alpha" if isinstance(o, RMSprop) else "rho"] = own["rho"]
+    if not own.get("momentum"):
+        settings.pop("nesterov", None)
+    if isinstance(o, RMSprop | Adagrad) and o.convention == "keras":
+        settings["eps"] = 0.0  # it is in the slot
+    if isinstance(o, Adam):
+        kind = "AdamW" if o.weight_decay is not None and not o.coupled else "Adam"
+    if isinstance(o, Nadam):
+        kind, settings["momentum_decay"] = "NAdam", o.momentum_decay
+    return kind, settings
 
 
 def _slot(optimizer: Optimizer, slot: str, group: dict[str, Any]) -> tuple[str, float, float]:
     """Return torch's key for a slot, and the scale and offset that turn dualfit's into torch's."""
-    if isinstance(optimizer, Adam):
+    if slot in _MOMENTS and isinstance(optimizer, Adam | Adamax | Nadam):
         return _MOMENTS[slot], 1, 0
-    scale, offset = 1, 0
+    scale, offset = 1, optimizer.slot_start
     if optimizer.convention == "keras" and slot == "momentum":
         scale = (-1 if isinstance(optimizer, SGD) else 1) / group["last_lr"]
-    elif optimizer.convention == "keras" and slot == "velocity":
-        offset = vars(optimizer)["epsilon"]
+    elif optimizer.convention == "keras" and slot in ("velocity", "norm", "accumulator"):
+        offset += optimizer.settings["epsilon"]
     return _OTHERS[slot], scale, offset
+
+
+def _hook_count(optimizer: Any) -> int:
+    return len(optimizer._optimizer_step_pre_hooks) + len(optimizer._optimizer_step_post_hooks)
 
 
 def trained_weights(module: nn.Module, optimizer: Any) -> set[Tensor]:
@@ -153,12 +189,12 @@ def describe_optimizer(chain: Chain, optimizer: Any, links: list[Link]) -> bool:
         chain.notes.append(
             f"A scheduler cannot be seen, so the rate is fixed at {float(group['lr']):g}."
         )
-    chain.optimizer, described.iterations = described, group.get("steps", 0)
+    chain.optimizer, described.step_count = described, group.get("steps", 0)
     modules = {link.name: link.module for link in links}
     for weight, place in twins(chain.layers, links).items():
         owner, _, attribute = place.path.rpartition(".")
         state = optimizer.state.get(getattr(modules[owner], attribute), {})
-        described.iterations = max(described.iterations, int(state.get("step", 0)))
+        described.step_count = max(described.step_count, int(state.get("step", 0)))
         slots = np.zeros((len(described.slots), *weight.shape))
         for number, slot in enumerate(described.slots):
             key, scale, offset = _slot(described, slot, group)
@@ -166,9 +202,7 @@ def describe_optimizer(chain: Chain, optimizer: Any, links: list[Link]) -> bool:
                 slots[number] = (as_array(weight.name, state[key].double()) - offset) / scale
         if weight.trainable:
             described.set_slots(weight, slots)
-    return (
-        len(optimizer._optimizer_step_pre_hooks) + len(optimizer._optimizer_step_post_hooks) > known
-    )
+    return _hook_count(optimizer) > known
 
 
 def _settings(optimizer: Any, group: dict[str, Any], ours: Optimizer | None) -> Optimizer:
@@ -179,14 +213,20 @@ def _settings(optimizer: Any, group: dict[str, Any], ours: Optimizer | None) -> 
         torch.optim.Adam: AdamW if group.get("decoupled_weight_decay") else Adam,
         torch.optim.AdamW: AdamW,
         torch.optim.RMSprop: RMSprop,
+        torch.optim.Adagrad: Adagrad,
+        torch.optim.Adadelta: Adadelta,
+        torch.optim.Adamax: Adamax,
+        torch.optim.NAdam: Nadam,
     }
-    for name in ("maximize", "dampening"):
+    for name in ("maximize", "dampening", "lr_decay"):
         if group.get(name):
             raise unconvertible("the optimizer", f"dualfit has no {name}")
     if kind not in kinds:
         raise unconvertible("the optimizer", f"dualfit has no {kind.__name__}")
-    renamed = {"momentum": "momentum", "nesterov": "nesterov", "amsgrad": "amsgrad"}
-    renamed |= {"centered": "centered", "alpha": "rho", "eps": "epsilon"}
+    usual = group.get("momentum_decay", 0.004) == 0.004 and not group.get("decoupled_weight_decay")
+    if kind is torch.optim.NAdam and ours is None and not usual:
+        raise unconvertible("the optimizer", "dualfit has only NAdam's default decays")
+    renamed = _KEYS | {"alpha": "rho", "rho": "rho"}
     settings = {name: group[key] for key, name in renamed.items() if key in group}
     settings |= dict(zip(("beta_1", "beta_2"), map(float, group.get("betas", ())), strict=False))
     settings["learning_rate"] = float(group["lr"])

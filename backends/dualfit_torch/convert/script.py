@@ -8,11 +8,11 @@ import torch
 
 from dualfit.optimizers import schedules
 from dualfit.porting.blueprint import Blueprint
-from dualfit.porting.code import Call, Function, helpers_in, listing, script, source
+from dualfit.porting.code import Function, helpers_in, listing, script, source
 from dualfit_torch import standalone
 from dualfit_torch.convert.build import build, freeze_calls, module_of, plan_of
 from dualfit_torch.convert.objective import loss_statements
-from dualfit_torch.convert.optimizers import build_optimizer, optimizer_calls
+from dualfit_torch.convert.optimizers import build_optimizer, optimizer_statements
 
 _DOCSTRING = """A network for PyTorch, with its weights in the file beside this one.
 
@@ -93,9 +93,7 @@ def write_script(blueprint: Blueprint, constants: dict[str, Any]) -> str:
     if plan.definition:
         body = f"{listing([plan.definition])}\n\n\n{body}"
     if _trains(blueprint):
-        creation, hooks = optimizer_calls(blueprint, plan, module)
-        lines = [source(creation, 4, "optimizer = ")]
-        lines += [source(Call("optimizer.register_step_pre_hook", hook), 4) for hook in hooks]
+        lines = [listing(optimizer_statements(blueprint, plan, module), 4)]
         loss = listing(defining := loss_statements(blueprint, plan, module), 4)
         loss = f"\n{loss}\n" if isinstance(defining[0], Function) else loss
         body += _TRAINING.format(optimizer="\n".join(lines), loss=loss, **_batching(blueprint))

@@ -16,10 +16,10 @@ from dualfit_torch.convert.build import Plan, module_of
 from dualfit_torch.convert.chain import Link, chain
 from dualfit_torch.layers import LAYERS, place_of, row_of
 from dualfit_torch.layouts import Place
-from dualfit_torch.standalone import ChannelsLast
+from dualfit_torch.standalone import ChannelsLast, KerasRNN
 
 _CURE = "pass the result of to_torch(), or a port with the same layers"
-_HOLDERS = nn.Linear | nn.BatchNorm1d | nn.LayerNorm | nn.Embedding | ChannelsLast
+_HOLDERS = nn.Linear | nn.BatchNorm1d | nn.LayerNorm | nn.Embedding | ChannelsLast | KerasRNN
 
 
 def places_in(module: Any, blueprint: Blueprint, plan: Plan) -> dict[Variable, Place]:

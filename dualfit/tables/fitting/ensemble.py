@@ -11,7 +11,8 @@ from dualfit.callbacks import EarlyStopping
 from dualfit.errors import DivergenceError
 from dualfit.graph.checks import Array
 from dualfit.layers import Dense, Dropout, Input
-from dualfit.losses import Crossentropy, Loss
+from dualfit.losses import Loss
+from dualfit.losses.probabilistic import Crossentropy
 from dualfit.models import Sequential
 from dualfit.optimizers import AdamW
 from dualfit.optimizers.schedules import CosineDecay
