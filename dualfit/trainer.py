@@ -26,6 +26,7 @@ BUILT_IN = ("torch", "tensorflow")
 # A model with fewer parameters leaves a GPU waiting on each launch, so "auto" keeps it on the CPU.
 GPU_FROM_PARAMETERS = 100_000
 KEPT_PARAMETERS = 2**25
+MAX_TRAINERS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,7 +207,7 @@ def _find_device(backend: Backend, device: str) -> str:
 _kept = 0  # parameters of the trainers that have been made since all were dropped
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=MAX_TRAINERS)
 def get_trainer(backend: Backend, recipe: Recipe, device: str) -> Trainer:
     """Return the trainer for a recipe. Only the most recently used are kept, and few large ones."""
     global _kept

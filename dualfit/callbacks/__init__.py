@@ -5,6 +5,7 @@ from dualfit.callbacks.csv_logger import CSVLogger
 from dualfit.callbacks.functions import LambdaCallback, LearningRateScheduler
 from dualfit.callbacks.history import History
 from dualfit.callbacks.monitors import EarlyStopping, ModelCheckpoint, ReduceLROnPlateau
+from dualfit.callbacks.terminate import TerminateOnNaN
 from dualfit.graph import unsupported
 
 __all__ = [
@@ -16,5 +17,6 @@ __all__ = [
     "LearningRateScheduler",
     "ModelCheckpoint",
     "ReduceLROnPlateau",
+    "TerminateOnNaN",
 ]
 __getattr__ = unsupported.explain(__name__)

@@ -8,11 +8,8 @@ from dualfit.graph.tracing import is_users
 
 Logs = dict[str, float]
 
-EPOCHS_ONLY = (
-    "dualfit calls back at the start and end of a fit and of each epoch, but never for batches, "
-    "evaluate or predict. For the weights after every step, make an epoch one batch or use "
-    "train_on_batch."
-)
+TRAIN_BATCH_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")
+TEST_HOOKS = ("on_test_begin", "on_test_end", "on_test_batch_begin", "on_test_batch_end")
 
 
 class Callback:
@@ -20,6 +17,7 @@ class Callback:
 
     In each hook `self.model` is the model as it stood at that moment. A hook may set its
     `stop_training`, its optimizer's `learning_rate`, its weights, or a layer's `trainable`.
+    A hook for batches makes a fit return to Python after every step, which is slower.
     """
 
     model: Any = None
@@ -39,6 +37,17 @@ class Callback:
             callable(v) and v is not self.model for v in vars(self).values()
         )
 
+    def has_hook(self, *hooks: str) -> bool:
+        """Whether it does something in any of some hooks."""
+        return any(
+            hook in vars(self) or getattr(type(self), hook) is not getattr(Callback, hook)
+            for hook in hooks
+        )
+
+    def batch_interval(self) -> int | None:
+        """Return how many training steps may pass between calls, if it follows them at all."""
+        return 1 if self.has_hook(*TRAIN_BATCH_HOOKS) else None
+
     def on_train_begin(self, logs: Logs | None = None) -> None:
         """Called before the first epoch."""
 
@@ -51,18 +60,52 @@ class Callback:
     def on_train_end(self, logs: Logs | None = None) -> None:
         """Called after the last epoch, with its loss and metrics."""
 
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        """Called before each step, counted from 0 in its epoch."""
+        self.on_batch_begin(batch, logs)
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        """Called after each step, with the epoch's loss and metrics so far."""
+        self.on_batch_end(batch, logs)
+
+    def on_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        """Another name for `on_train_batch_begin`."""
+
+    def on_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        """Another name for `on_train_batch_end`."""
+
+    def on_test_begin(self, logs: Logs | None = None) -> None:
+        """Called before `evaluate`, and before each validation."""
+
+    def on_test_end(self, logs: Logs | None = None) -> None:
+        """Called after those, with the loss and the metrics."""
+
+    def on_test_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        """Called before each of their batches."""
+
+    def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        """Called after each, with the loss and the metrics so far."""
+
+    def on_predict_begin(self, logs: Logs | None = None) -> None:
+        """Called before `predict`."""
+
+    def on_predict_end(self, logs: Logs | None = None) -> None:
+        """Called after it."""
+
+    def on_predict_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        """Called for each of its batches."""
+
+    def on_predict_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        """Called for each, with its `"outputs"`."""
+
 
 def check_callbacks(callbacks: Any) -> list[Callback]:
-    """Return callbacks as a list, refusing hooks that would never be called."""
+    """Return callbacks as a list."""
     if isinstance(callbacks, Callback | None):
         callbacks = [callbacks] if callbacks else []
     listed = isinstance(callbacks, list | tuple)
     if not listed or not all(isinstance(callback, Callback) for callback in callbacks):
         raise refuse("callbacks", "a list of objects from dualfit.callbacks", callbacks)
-    for callback in callbacks:
-        for hook in dir(callback):
-            if hook.startswith(("on_batch", "on_train_batch", "on_test", "on_predict")):
-                raise SettingError(f"{type(callback).__name__} defines {hook}. {EPOCHS_ONLY}")
     return list(callbacks)
 
 

@@ -13,19 +13,28 @@ from dualfit.graph.checks import strict
 class LambdaCallback(Callback):
     """A callback made of functions, which take what the hooks of the same names do."""
 
-    @strict
     def __init__(
         self,
         on_epoch_begin: Callable[[int, Logs], object] | None = None,
         on_epoch_end: Callable[[int, Logs], object] | None = None,
         on_train_begin: Callable[[Logs], object] | None = None,
         on_train_end: Callable[[Logs], object] | None = None,
+        on_train_batch_begin: Callable[[int, Logs], object] | None = None,
+        on_train_batch_end: Callable[[int, Logs], object] | None = None,
+        **other_hooks: Callable[..., object] | None,
     ) -> None:
-        names = ("on_epoch_begin", "on_epoch_end", "on_train_begin", "on_train_end")
-        hooks = (on_epoch_begin, on_epoch_end, on_train_begin, on_train_end)
-        for name, hook in zip(names, hooks, strict=True):
+        hooks: dict[str, Callable[..., object] | None] = {
+            "on_epoch_begin": on_epoch_begin,
+            "on_epoch_end": on_epoch_end,
+            "on_train_begin": on_train_begin,
+            "on_train_end": on_train_end,
+            "on_train_batch_begin": on_train_batch_begin,
+            "on_train_batch_end": on_train_batch_end,
+        }
+        known = checks.one_of(*(name for name in vars(Callback) if name.startswith("on_")))
+        for name, hook in (hooks | other_hooks).items():
             if hook is not None:
-                setattr(self, name, _function(name, hook))
+                setattr(self, known("A hook of LambdaCallback", name), _function(name, hook))
 
 
 class LearningRateScheduler(Callback):

@@ -93,36 +93,56 @@ def pick(values: Array, rows: slice | Array) -> Array:
     return values.take(rows, 0)
 
 
-def _as_array(label: str, value: Any) -> Array:
-    if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.ndim:
-        return value
-    kind = type(value).__name__
-    if value is None:
-        raise DataError(f"{label} is missing; pass a list, an array or a DataFrame.")
-    if hasattr(value, "element_spec") or isinstance(value, Iterator) or "DataLoader" in kind:
-        raise DataError(
-            f"{label} is a {kind}, but dualfit takes arrays, not tf.data, loaders or generators. "
-            "Pass the arrays it was made from, with batch_size= and shuffle=; for data larger "
-            "than memory, pass a numpy.memmap."
-        )
+def is_stream(value: object) -> bool:
+    """Whether data is a source of batches: tf.data, a DataLoader, a PyDataset or a generator."""
+    if type(value) is np.ndarray or frames.is_frame(value):
+        return False
+    marks = ("element_spec", "collate_fn", "on_epoch_end")
+    return isinstance(value, Iterator) or any(
+        hasattr(type(value), m) or m in getattr(value, "__dict__", ()) for m in marks
+    )
+
+
+def to_numpy(label: str, value: Any) -> Array:
+    """Return a list, a column or any framework's tensor as an array."""
     if isinstance(value, Tensor):
         raise DataError(f"{label} is a symbolic tensor, which has no values; pass an array.")
     if hasattr(value, "toarray"):
         raise DataError(f"{label} is a sparse matrix; pass {label}.toarray().")
-    if hasattr(value, "detach"):  # a torch tensor, perhaps on a GPU or in a type that NumPy lacks
-        value = value.detach().cpu()
-        value = value.float() if value.element_size() < 4 else value
-    elif isinstance(value, np.ma.MaskedArray):
-        value = np.where(np.ma.getmaskarray(value), None, value.data)  # type: ignore[call-overload]
-    elif hasattr(value, "iloc") and value.hasnans:
-        value = value.to_numpy(object, na_value=None)
     try:
-        array = np.atleast_1d(np.asarray(value))
+        if hasattr(value, "detach"):  # a torch tensor, perhaps on a GPU or in a type NumPy lacks
+            value = value.detach().cpu()
+            is_half = value.is_floating_point() and value.element_size() < 4
+            value = (value.float() if is_half else value).numpy()
+        elif isinstance(value, np.ma.MaskedArray):
+            value = np.where(np.ma.getmaskarray(value), None, value.data)  # type: ignore[call-overload]
+        elif hasattr(value, "iloc") and value.hasnans:
+            value = value.to_numpy(object, na_value=None)
+        return np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DataError(
             f"{label} is not a table of numbers; give every row the same length, as "
             f"utils.pad_sequences does. ({error})"
         ) from None
+
+
+def _as_array(label: str, value: Any) -> Array:
+    if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.ndim:
+        return value
+    if value is None:
+        raise DataError(f"{label} is missing; pass a list, an array or a DataFrame.")
+    if is_stream(value):
+        raise DataError(
+            f"{label} is a {type(value).__name__}, but here it must be an array. Only fit, "
+            "evaluate, predict and adapt read batches, from one source that gives (x, y) together."
+        )
+    if (
+        type(value).__name__.endswith("Dataset")
+        and hasattr(value, "__getitem__")
+        and not hasattr(value, "shape")
+    ):
+        raise DataError(f"{label} gives single rows; pass DataLoader({label}, batch_size=32).")
+    array = np.atleast_1d(to_numpy(label, value))
     if array.dtype.kind in "biuf":
         return array
     if array.dtype.kind == "O" and not any(isinstance(item, str | bytes) for item in array.flat):

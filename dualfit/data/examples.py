@@ -66,9 +66,7 @@ class Examples:
         recipe: Recipe,
         keep: bool = True,
         own_copy: bool = False,
-        input_shapes: Sequence[Shape] = (),
     ) -> None:
-        self.input_shapes = input_shapes  # if the model leaves any lengths open
         self.x, self.y, self.feeds, self.dtype = x, y, recipe.feeds, recipe.dtype
         self.scaling_key = recipe.scaling_key
         self.sources = [*x, *(target.source for target in y)]
@@ -139,6 +137,10 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def stretch(self, start: int, stop: int | None) -> "Part":
+        """Return the rows between two positions."""
+        return Part(self.examples, self.rows[start:stop], self.weights)
 
     def locate(self, positions: Array) -> Array:
         """Turn positions in this part into rows of the examples."""

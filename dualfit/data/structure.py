@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dualfit.errors import DataError, DualfitError, nearest
-from dualfit.graph.trees import Tree, leaves
+from dualfit.graph.trees import Tree, leaves, refill
 
 
 class Ends(NamedTuple):
@@ -58,6 +58,11 @@ class Ends(NamedTuple):
         (tensor,) = leaves(self.tree)
         rank = len(getattr(value[0], "shape", ()))
         return rank >= tensor.ndim or (rank > 0 and isinstance(self.tree, list | tuple))
+
+    def grouped(self, values: list[Any]) -> Tree:
+        """Return a value for each end, grouped as they are. A lone one comes out of its list."""
+        is_lone = len(values) == 1 and not isinstance(self.tree, dict)
+        return values[0] if is_lone else refill(self.tree, values)
 
     def labelled(self, label: str, value: Any, optional: bool = False) -> list[tuple[str, Any]]:
         """Return each end's array, with what a message calls it."""

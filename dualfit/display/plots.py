@@ -30,14 +30,15 @@ def plot_history(history: Any, metric: str = "loss", ax: Any = None) -> Axes:
     if not isinstance(metric, str) or metric not in history.history:
         raise SettingError(f"This history has no {metric!r}. {nearest(metric, history.history)}")
     (axes,) = _axes(ax, 1)
-    epochs, drawn = np.add(history.epoch, 1), []
+    drawn = []
     for key, label in ((metric, "training"), (f"val_{metric}", "validation")):
         if values := history.history.get(key):
-            axes.plot(epochs[: len(values)], values, ".-" if len(values) < 30 else "-", label=label)
+            epochs = np.add(history.epochs_of(key), 1)
+            axes.plot(epochs, values, ".-" if len(values) < 30 else "-", label=label)
             drawn += values
     axes.set(xlabel="epoch", ylabel=_text(metric), yscale=_scale(drawn))
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    if len(drawn) > len(epochs):
+    if len(drawn) > len(history.history[metric]):
         axes.legend()
     return axes
 

@@ -23,13 +23,11 @@ MAX_WIDTH = 2**20
 # Keras arguments that dualfit has no use for, and what to do instead.
 _INSTEAD = {
     "lr": "Write learning_rate.",
-    "validation_freq": "Leave it out: validating every epoch costs little here.",
     "dtype": "Pass dtype to the model: it holds for the whole model.",
     "decay": "Pass a schedule from dualfit.optimizers.schedules as learning_rate.",
     "jit_compile": "Leave it out: dualfit decides when compiling pays.",
     "steps_per_execution": "Leave it out: dualfit always takes many steps a call.",
     "custom_objects": "Leave it out: a saved model opens without your own classes.",
-    "steps_per_epoch": "Leave it out: an epoch is one pass over the rows.",
 }
 
 

@@ -1,11 +1,14 @@
 """Layers that scale inputs by fixed numbers."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import numpy as np
 
 from dualfit import initializers, ops
-from dualfit.data.arrays import Source
+from dualfit.data.arrays import Source, is_stream
+from dualfit.data.streams import Stream
 from dualfit.errors import DataError, SettingError
 from dualfit.graph import checks, clock
 from dualfit.graph.checks import Array, Constants, Shape
@@ -80,10 +83,11 @@ class Normalization(BuiltIn):
         self.__dict__["mean"], self.__dict__["variance"], _ = self._added_weights
 
     def adapt(self, data: Any) -> None:
-        """Set the mean and variance to those of some data."""
+        """Set the mean and variance to those of some data: arrays, or a source of batches."""
         if self.settings["mean"] is not None:
             raise SettingError("This Normalization was given its mean and variance: drop adapt.")
-        source = Source("data", data, self.input_columns)
+        sources = self._sources(data)
+        source = next(sources)
         kept = self._axes(len(source.shape) + 1)
         shape = tuple(source.shape[axis - 1] for axis in kept)
         if self.built and self._added_weights[0].shape != shape:
@@ -91,12 +95,24 @@ class Normalization(BuiltIn):
                 f"This Normalization has statistics of shape {self._added_weights[0].shape}, but "
                 f"data gives {shape}; adapt it on the columns that the model takes."
             )
-        mean, variance = _moments(source, kept)
+        mean, variance = _moments(itertools.chain([source], sources), kept)
         self.build((None, *source.shape))
         self.input_columns = source.columns or self.input_columns
         stamp = clock.tick()
         for weight, values in zip(self._added_weights, (mean, variance), strict=False):
             weight.hold(values.reshape(shape), stamp)
+
+    def _sources(self, data: Any) -> Iterator[Source]:
+        if not is_stream(data):
+            yield Source("data", data, self.input_columns)
+            return
+        shape: Any = getattr(getattr(data, "element_spec", None), "shape", ())
+        if len(shape) == 1 and shape[0] is not None:  # single rows, which Keras batches too
+            data = data.batch(128)
+        stream = Stream("data", data)
+        first = Source("data", stream.peek().x, self.input_columns)
+        for batches in stream.epoch():
+            yield Source("data", batches.x, first.columns)
 
     def _axes(self, rank: int) -> list[int]:
         return sorted(check_axes(self.axis or (), rank))
@@ -152,16 +168,21 @@ class Normalization(BuiltIn):
         return inputs.dims
 
 
-def _moments(source: Source, kept: list[int]) -> tuple[Array, Array]:
+def _moments(sources: Iterable[Source], kept: list[int]) -> tuple[Array, Array]:
     """Return the mean and the variance for each place along some axes, flat."""
     origin: Array | None = None
     count, mean, squares = 0, np.zeros(1), np.zeros(1)
-    for start, window in source.windows():
+    windows = ((source, *each) for source in sources for each in source.windows())
+    for source, start, window in windows:
         source.check_finite(start, window)
         last = np.moveaxis(window.reshape(-1, *source.shape), kept, range(-len(kept), 0))
         values = last.reshape(-1, np.prod(last.shape[last.ndim - len(kept) :], dtype=int))
         # Measuring from the first row keeps digits, and gives a constant column exactly 0.
         origin = values[0].astype(np.float64) if origin is None else origin
+        if values.shape[1:] != origin.shape:
+            raise DataError(
+                f"data's batches have {origin.size} features, and then {values.shape[1]}."
+            )
         values = values - origin
         shift, total = values.mean(axis=0) - mean, count + len(values)
         with np.errstate(over="ignore", invalid="ignore"):

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +10,16 @@ import numpy as np
 from dualfit import optimizers
 from dualfit.callbacks.base import Callback, check_callbacks
 from dualfit.callbacks.history import History
-from dualfit.display.progress import Verbose, check_verbose, format_logs, in_notebook
-from dualfit.errors import SettingError, require
+from dualfit.callbacks.terminate import TerminateOnNaN
+from dualfit.data.arrays import is_stream
+from dualfit.display.progress import Verbose, check_verbose, format_logs, in_notebook, prints
+from dualfit.errors import SettingError, require, warn
 from dualfit.graph import checks
 from dualfit.graph.checks import strict
 from dualfit.graph.context import active_trace
 from dualfit.graph.tensors import EagerTensor
 from dualfit.graph.tracing import is_tensor, is_users
-from dualfit.graph.trees import Tree, leaves, map_leaves, refill
+from dualfit.graph.trees import Tree, leaves, map_leaves
 from dualfit.graph.unsupported import OWN_STEP
 from dualfit.graph.variables import Variable
 from dualfit.layers.base import MAX_LAYERS, Layer, in_training
@@ -29,14 +31,14 @@ from dualfit.models.network import Network
 from dualfit.models.summary import summarize
 from dualfit.optimizers import Optimizer
 from dualfit.trainer import Backend, backend_name
-from dualfit.training import inference
+from dualfit.training import evaluation, inference
 from dualfit.training.fitting import prepared
+from dualfit.training.hooks import Hooks
 from dualfit.training.learner import Learner
 from dualfit.training.loop import train
 from dualfit.training.objective import Objective
-from dualfit.training.options import FitOptions, check_batch_size
+from dualfit.training.options import FitOptions, check_batch_size, check_steps
 from dualfit.training.placement import Placement
-from dualfit.training.preparation import Preparation
 
 _NOT_OVERRIDDEN = (
     "fit",
@@ -201,19 +203,29 @@ class Model(Exchangeable):
         class_weight: Mapping[int, float] | None = None,
         sample_weight: Any = None,
         initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Collection[int] = 1,
     ) -> History:
         """Train on lists, arrays, memory maps, DataFrames or tensors. A second call carries on.
 
         For several inputs or outputs, `x`, `y` and `sample_weight` are lists, or dicts by name.
-        `validation_split` holds out the last rows, before any shuffling. `verbose="auto"` shows a
-        bar on a terminal or in a notebook once the run is long enough to need one; 1 always shows
-        it, and 2 prints a line an epoch. After Ctrl-C or any error, the model is as its last
-        whole epoch left it, with the epochs so far in `model.history`. A run that blows up raises
-        `DivergenceError` and goes back to its last good weights.
+        `x` and `validation_data` may also give batches of `(x, y)`: a `tf.data.Dataset`, a torch
+        `DataLoader`, a `PyDataset` or a generator. `validation_split` holds out the last rows,
+        before any shuffling.
+
+        On a screen, `verbose="auto"` prints a dozen epochs spread over the run, and shows a bar if
+        that is long; elsewhere it is silent. 1 prints every epoch, and so does 2, with no bar.
+
+        After Ctrl-C or any error, the model is as its last whole epoch left it, with the epochs so
+        far in `model.history`. A run that blows up raises `DivergenceError` and goes back to its
+        last good weights.
         """
         options = FitOptions(
             *(batch_size, epochs, verbose, validation_split, validation_data),
-            *(shuffle, class_weight, sample_weight, initial_epoch),
+            *(shuffle, class_weight, sample_weight, initial_epoch, steps_per_epoch),
+            *(validation_steps, validation_batch_size, validation_freq),
         )
         return self._fit(x, y, options, check_callbacks(callbacks), aside=self.learner.is_fitting)
 
@@ -230,7 +242,9 @@ class Model(Exchangeable):
                 self.history, self.stop_training = before
         history = runs[0].journal.history
         if history.error:
-            raise history.error
+            if not any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in callbacks):
+                raise history.error
+            warn(str(history.error))
         return history
 
     @strict
@@ -258,22 +272,19 @@ class Model(Exchangeable):
         batch_size: int | None = None,
         verbose: Verbose = "auto",
         sample_weight: Any = None,
-        *,
+        steps: int | None = None,
+        callbacks: Sequence[Callback] | None = None,
         return_dict: bool = False,
     ) -> Any:
-        """Return the loss, or a list of it and the metrics. `verbose` 1 or 2 also prints them."""
+        """Return the loss, or a list of it and the metrics. On a screen, it also prints them.
+
+        It takes the data that `fit` does. `steps` is how many batches to read, if not all.
+        """
         options = FitOptions(batch_size, verbose=verbose, sample_weight=sample_weight)
         as_dict = checks.flag("return_dict", return_dict)
-        learner = self.learner
-        with self.unbuilt_on_error():
-            part, _ = Preparation(x, y, options).whole(learner, training=False)
-        task = learner.task_on(part.examples, False)
-        draw = inference.next_draw(learner, task.recipe)
-        scores = inference.score(
-            learner, task, learner.weights(), part, options.batch_size, draw=draw
-        )
-        logs = {name: scores[name][0].tolist() for name in learner.log_names}
-        if options.verbose in (1, 2):
+        hooks = Hooks(self.learner, check_callbacks(callbacks))
+        logs = evaluation.evaluate(self.learner, x, y, options, check_steps("steps", steps), hooks)
+        if prints(options.verbose):
             print(format_logs(logs))
         return _as_keras_would(logs, as_dict)
 
@@ -285,13 +296,26 @@ class Model(Exchangeable):
         return self.evaluate(x, y, _ALL_ROWS, 0, sample_weight, return_dict=return_dict)
 
     @strict
-    def predict(self, x: Any, batch_size: int | None = None, verbose: Verbose = "auto") -> Any:
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Verbose = "auto",
+        steps: int | None = None,
+        callbacks: Sequence[Callback] | None = None,
+    ) -> Any:
         """Return the outputs as NumPy arrays, a row for each row of x, grouped as the model's are.
 
         Rows go through in windows that suit the device, so `batch_size` matters only to code that
-        mixes the rows of a batch.
+        mixes the rows of a batch. From a source of batches, any targets are passed over.
         """
-        return self._predict(x, check_batch_size(batch_size), check_verbose(verbose), False)
+        batch, verbose = check_batch_size(batch_size), check_verbose(verbose)
+        if steps is None and callbacks is None and not is_stream(x):
+            return self._predict(x, batch, verbose, False)
+        steps, hooks = check_steps("steps", steps), Hooks(self.learner, check_callbacks(callbacks))
+        with self.unbuilt_on_error():
+            outputs = evaluation.predict(self.learner, x, batch, verbose, steps, hooks)
+        return self.learner.outputs.grouped(outputs)
 
     def predict_on_batch(self, x: Any) -> Any:
         """Predict, on all the rows as one batch."""
@@ -305,12 +329,7 @@ class Model(Exchangeable):
         else:
             with self.unbuilt_on_error():
                 outputs = inference.predict(self.learner, x, batch, verbose, training, losses)
-        tree = self.learner.outputs.tree
-        return (
-            outputs[0]
-            if len(outputs) == 1 and not isinstance(tree, dict)
-            else refill(tree, outputs)
-        )
+        return self.learner.outputs.grouped(outputs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tree:
         """On arrays, return the outputs; with `training=True`, as a training step computes them.

@@ -145,7 +145,7 @@ class _Track:
         self.run, self.seconds = run, 0.0
         self.losses: list[float] = []
         self._waiting: list[Array] = []
-        run.journal.label = f"{backend_name(run.learner.placement.backend)}: "
+        run.journal.lines.label = f"{backend_name(run.learner.placement.backend)}: "
         run.observer = self._observe
         run.start()
 

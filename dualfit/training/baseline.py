@@ -13,9 +13,10 @@ from dualfit.graph.shapes import ROWS
 from dualfit.graph.tensors import Tensor
 from dualfit.graph.tracing import trace_graph
 from dualfit.losses import Loss
-from dualfit.training.inference import NoiseSource, score, window_size
+from dualfit.training.inference import NoiseSource
 from dualfit.training.learner import Learner
 from dualfit.training.plan import Plan
+from dualfit.training.scoring import score, window_size
 from dualfit.training.state import State, flatten
 from dualfit.training.tasks import Task, row_losses
 

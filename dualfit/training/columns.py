@@ -37,5 +37,5 @@ class Columns:
                 for layer in (x for x in derived.entry.readers[place] if x.own_weights):
                     layer.input_columns = layer.input_columns or source.columns
         for head, target in zip(heads, examples.y, strict=True):
-            if target.source.columns and not examples.input_shapes:
+            if target.source.columns and not derived.entry.is_open:
                 self.targets.setdefault(head.output, target.source.columns)

@@ -82,6 +82,10 @@ class Watch:
         self._baseline = self._baseline or self._gauge.baseline(task, self.trend.start)
         return self._baseline
 
+    def follow(self, plan: Plan) -> None:
+        """Measure on other rows from now on, as a stream has moved on to them."""
+        self.plan, self._gauge, self._baseline = plan, Gauge(self.learner, plan), None
+
     def forget_baseline(self) -> None:
         """Measure B again, as a callback has changed the model."""
         self._baseline = None

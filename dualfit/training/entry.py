@@ -23,7 +23,7 @@ class Entry:
     def __init__(self, model: Layer, ends: Ends, layers: Sequence[Layer]) -> None:
         self._model, self.ends = model, ends
         self.shapes = [row_shape(tensor.dims) for tensor in leaves(ends.tree)]  # of a row of each
-        self._is_open = any(None in shape for shape in self.shapes)
+        self.is_open = any(None in shape for shape in self.shapes)
         self._unadapted = [
             layer
             for layer in layers
@@ -44,7 +44,7 @@ class Entry:
 
     def settled_shapes(self, sources: Sequence[Source]) -> list[Shape]:
         """Return the shape of a row of each input, for some data; or none, if all are fixed."""
-        if not self._is_open:
+        if not self.is_open:
             return []
         pairs = zip(sources, self.shapes, strict=True)
         return [known(fitted_shape(source.shape, shape) or shape) for source, shape in pairs]

@@ -1,9 +1,10 @@
-"""Calling a fit's callbacks."""
+"""Calling callbacks."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-from dualfit.callbacks.base import Callback
+from dualfit.callbacks.base import TEST_HOOKS, Callback
 from dualfit.optimizers.base import steered
 from dualfit.training.learner import Learner
 
@@ -12,9 +13,9 @@ HEAD_START = 128
 
 
 class Hooks:
-    """The callbacks of one fit, and how long they have left the model alone."""
+    """The callbacks of one call, and how long they have left the model alone."""
 
-    def __init__(self, learner: Learner, callbacks: Sequence[Callback], steps: int) -> None:
+    def __init__(self, learner: Learner, callbacks: Sequence[Callback], steps: int = 1) -> None:
         self.learner, self.callbacks = learner, callbacks
         self.epochs_since_change = HEAD_START // steps
         self.epoch_is_begun = False  # whether on_epoch_begin has been called for the next epoch
@@ -22,12 +23,26 @@ class Hooks:
     def __bool__(self) -> bool:
         return bool(self.callbacks)
 
-    def begin_fit(self, params: dict[str, Any]) -> None:
-        """Introduce the model, and begin."""
+    def has(self, *hooks: str) -> bool:
+        """Whether any callback does something in any of some hooks."""
+        return any(callback.has_hook(*hooks) for callback in self.callbacks)
+
+    @functools.cached_property
+    def batch_intervals(self) -> list[int]:
+        """For each callback that follows training batches, how many may pass between its calls."""
+        intervals = (callback.batch_interval() for callback in self.callbacks)
+        return [interval for interval in intervals if interval]
+
+    @functools.cached_property
+    def follow_validation(self) -> bool:
+        """Whether any callback is to be called during validation."""
+        return self.has(*TEST_HOOKS)
+
+    def introduce(self, params: dict[str, Any]) -> None:
+        """Give each callback the model, and the call's settings."""
         for callback in self.callbacks:
             callback.set_model(self.learner.model)
             callback.set_params(params)
-        self.call("on_train_begin", {})
 
     def begin_epoch(self, epoch: int) -> None:
         """Begin an epoch, unless that has been done."""

@@ -1,27 +1,36 @@
 """Keeping a model and the history of its fit in step."""
 
+from collections.abc import Mapping, Sequence
+
+from dualfit.callbacks.base import Logs
 from dualfit.callbacks.history import History
-from dualfit.display.progress import format_logs
+from dualfit.display.progress import EpochLines
 from dualfit.training.learner import Learner
 from dualfit.training.options import FitOptions
 from dualfit.training.state import State
 from dualfit.training.tasks import Task
 
+# A value for each of some epochs, by name. It is None for an epoch that was not validated.
+EpochLogs = Mapping[str, Sequence[float | None]]
+
 
 class Journal:
-    """The model only ever gets the state at the end of an epoch, with the history up to there.
+    """The model gets the state at the end of an epoch together with the history up to there.
 
     So whatever interrupts a fit, it can carry on.
     """
 
-    def __init__(self, learner: Learner, options: FitOptions, steps: int, validates: bool) -> None:
+    def __init__(
+        self, learner: Learner, options: FitOptions, steps: int | None, validates: bool
+    ) -> None:
         self.learner, self.options = learner, options
         names = learner.log_names
-        names += [f"val_{name}" for name in names if validates]
+        self.names = names + [f"val_{name}" for name in names if validates]
         params = {"verbose": options.verbose, "epochs": options.epochs, "steps": steps}
-        self.history = History({name: [] for name in names}, [], params)
-        self.latest: dict[str, float] = {}  # the last epoch's logs, or the loss so far in this one
-        self.label = ""  # starts each line of verbose=2
+        self.history = History({name: [] for name in self.names}, [], params)
+        self.history.validation_epochs = options.validation_epochs
+        self.latest: Logs = {}  # the last epoch's logs, or the loss so far in this one
+        self.lines = EpochLines(options.verbose, range(options.initial_epoch, options.epochs))
 
     @property
     def done(self) -> int:
@@ -33,35 +42,41 @@ class Journal:
         """The number that callbacks know the next epoch by."""
         return self.options.initial_epoch + self.done
 
-    def add(self, state: State, task: Task, logs: dict[str, list[float]]) -> None:
+    def add(self, state: State, task: Task, logs: EpochLogs) -> None:
         """Record some epochs, and give the model the state after the last."""
-        first = self.next_epoch
         self.commit(state, task, self.done, logs)
-        self.latest = {name: logs[name][-1] for name in self.history.history if name in logs}
-        for number in range(len(logs["loss"])) if self.options.verbose == 2 else ():
-            line = format_logs({name: logs[name][number] for name in self.latest})
-            print(f"{self.label}Epoch {first + number + 1}/{self.options.epochs} - {line}")
+        self.latest = self.of_epoch(logs, -1)
+        self.lines.show(self.history.epoch[-1], self.logs_of)
 
-    def add_callbacks_logs(self, own: dict[str, list[float]]) -> None:
+    def of_epoch(self, logs: EpochLogs, place: int) -> Logs:
+        """Return the logs of one among some epochs, in Keras's order."""
+        found = ((name, logs[name][place]) for name in self.names if name in logs)
+        return {name: value for name, value in found if value is not None}
+
+    def logs_of(self, epoch: int) -> Logs:
+        """Return the fit's own logs of an epoch that is recorded."""
+        return self.history.at(epoch, self.names)
+
+    def add_callbacks_logs(self) -> None:
         """Record what callbacks have put in the last epoch's logs, beside the fit's own."""
-        if len(self.latest) > len(own):
-            for name in [name for name in self.latest if name not in own]:
-                self.history.history.setdefault(name, []).append(self.latest[name])
+        for name, value in self.latest.items():
+            if name not in self.names:
+                self.history.history.setdefault(name, []).append(value)
 
-    def commit(self, state: State, task: Task, kept: int, logs: dict[str, list[float]]) -> None:
+    def commit(self, state: State, task: Task, kept: int, logs: EpochLogs) -> None:
         """Give the model a state, and make its history the first `kept` epochs and then `logs`."""
         history, first = self.history, self.options.initial_epoch + kept
 
-        def write() -> None:
+        def write(is_repeat: bool) -> None:
             self.learner.restore(state, task)
-            if len(history.epoch) > kept:
+            if is_repeat or len(history.epoch) > kept:
                 history.truncate(kept)
             for name, values in logs.items():
-                history.history[name][kept:] = values
+                history.history[name] += [value for value in values if value is not None]
             history.epoch += range(first, first + len(logs.get("loss", ())))
 
         try:
-            write()
+            write(is_repeat=False)
         except KeyboardInterrupt:  # half of it would leave the model and its history at odds
-            write()
+            write(is_repeat=True)
             raise

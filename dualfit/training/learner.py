@@ -177,7 +177,8 @@ class Learner:
 
     def task_on(self, examples: Examples, training: bool) -> Task:
         """Return the task of training, or of scoring, on some rows."""
-        return self.task(training, examples.target_shapes, examples.input_shapes)
+        input_shapes = self.derived.entry.settled_shapes(examples.x)
+        return self.task(training, examples.target_shapes, input_shapes)
 
     def weights(self) -> Array:
         """Return the flat weights, as (1, size)."""

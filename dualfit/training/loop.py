@@ -16,13 +16,14 @@ from dualfit.training.run import Run
 def train(runs: Sequence[Run], verbose: Verbose) -> None:
     """Take some runs to their end. One that diverges ends early, with `history.error` set."""
     total, shared = sum(run.total for run in runs), shared_weights(runs)
-    with Bar(verbose) as bar:
+    with Bar(verbose, stay=not (len(runs) == 1 and runs[0].journal.lines.are_wanted)) as bar:
         settled = 0  # epochs of the stacks that are over
         for members in stacks(runs):
             for run in members:
+                run.journal.lines.bar = bar
                 run.start()
             while advance(members, shared):
-                done = sum(run.journal.done + run.batch / run.plan.steps for run in members)
+                done = sum(run.journal.done + run.batch / run.epoch_steps for run in members)
                 logs = members[0].journal.latest if len(runs) == 1 else {}
                 bar.show(settled + done, total, "epoch", logs)
             settled += sum(run.total for run in members)
@@ -68,7 +69,7 @@ def advance(runs: Sequence[Run], shared: set[Variable] | None = None) -> bool:
     _refuse_changes(active, shared or set())  # a callback may have unfrozen one
     # A callback may have changed one run's recipe, so they are grouped afresh.
     for members in _grouped(active, lambda run: (_shape_of_step(run), run.batch)):
-        _take_block(members, planned=len(runs) * runs[0].total * runs[0].plan.steps)
+        _take_block(members, planned=len(runs) * runs[0].total * runs[0].epoch_steps)
     return bool(active)
 
 
@@ -114,17 +115,19 @@ def _extent(runs: list[Run]) -> tuple[int, range, int]:
     marks = plan.block_marks(first.task.recipe, len(runs))
     observed = any(run.observer for run in runs)
     room = min(room, marks) if observed else room
-    if first.batch or room < steps:
-        batches = range(first.batch, min(first.batch + room, steps))
+    if first.batch or room < steps or any(run.is_stepwise for run in runs):
+        batches = range(first.batch, first.batch + min(room, *(run.steps_ahead for run in runs)))
         return 1, batches, 1 if observed else len(batches)
 
     # A validation row costs about a third of a training row.
-    held = max(len(run.meter.validation or ()) for run in runs) // (3 * first.plan.batch)
+    held = max(run.validation.row_count if run.validation else 0 for run in runs) // (
+        3 * first.plan.batch
+    )
     epochs = min(max(1, room // (steps + held)), *(run.total - run.journal.done for run in runs))
     # What a callback throws away is wasted, so go only half as far as since it last did.
     epochs = min([epochs, *(1 + run.hooks.epochs_since_change // 2 for run in runs if run.hooks)])
     if observed:
         return epochs, range(steps), 1
-    if any(run.hooks or run.meter.validation for run in runs):
+    if any(run.hooks or run.validation for run in runs):
         return min(epochs, marks), range(steps), steps
     return epochs, range(steps), epochs * steps

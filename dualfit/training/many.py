@@ -52,7 +52,7 @@ def fit_many(
     hooks = callbacks_for_each(callbacks, models)
     with prepared([model.learner for model in models], x, y, options, hooks, folds) as runs:
         for number, run in enumerate(runs):
-            run.journal.label = f"Model {number}: "
+            run.journal.lines.label = f"Model {number}: "
         if n_jobs is None or n_jobs == 1:
             train(runs, options.verbose)
         else:

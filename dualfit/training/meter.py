@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from dualfit.data.examples import Part
 from dualfit.graph.checks import Array
-from dualfit.training.inference import score
-from dualfit.training.learner import Learner
 from dualfit.training.plan import Plan, Steps
 from dualfit.training.tally import Tally
 from dualfit.training.tasks import Task
@@ -14,33 +11,42 @@ from dualfit.training.tasks import Task
 class Meter:
     """Adds up an epoch that spans blocks, or many epochs of one block at once."""
 
-    def __init__(self, learner: Learner, plan: Plan, validation: Part | None, batch: int) -> None:
-        self.learner, self.plan, self.validation, self.batch = learner, plan, validation, batch
-        self._sums: list[Array] = []
+    def __init__(self) -> None:
+        self._sums: list[Array] = []  # each (epochs, terms, steps)
+        self._rows = 0
         self._tally: Tally | None = None
+        self._running: tuple[int, Array | float] = (0, 0.0)  # the total of the first so many sums
 
-    def add(self, task: Task, steps: Steps, terms: Array, outputs: list[Array]) -> None:
+    def add(self, task: Task, plan: Plan, steps: Steps, terms: Array, outputs: list[Array]) -> None:
         """Count some steps. `terms` is (epochs, steps of each, terms)."""
-        epochs, examples = len(terms), self.plan.part.examples
+        epochs, examples = len(terms), plan.part.examples
         sizes = steps.sizes.reshape(epochs, -1)
+        real = int(sizes[0].sum())  # padding comes only at the end of a plan
         self._sums.append(terms.swapaxes(1, 2) * sizes[:, None])
+        self._rows += real
         if not task.has_metrics:
             return
-        real = sizes[0].sum()  # padding comes only at the end of an epoch
         rows = steps.rows.reshape(epochs, -1)[:, :real].ravel()
         y = [values.reshape(epochs, -1) for values in examples.targets(rows)]
         made = [values.reshape(epochs, -1, *values.shape[2:])[:, :real] for values in outputs]
         self._tally = self._tally or Tally(examples)
-        self._tally.add(task, y, made, self.plan.batch)
+        self._tally.add(task, y, made, plan.batch)
 
-    def finish(self, task: Task, weights: Array) -> dict[str, list[float]]:
-        """Return the logs of the epochs that are now whole, given the weights after each."""
+    def so_far(self, task: Task) -> dict[str, list[float]]:
+        """Return the logs of the epoch that is under way."""
+        counted, total = self._running
+        total = total + np.concatenate(self._sums[counted:], 2).sum(2)
+        self._running = (len(self._sums), total)
+        return self._logs(task, total)
+
+    def finish(self, task: Task) -> dict[str, list[float]]:
+        """Return the logs of the epochs that are now whole, and start afresh."""
+        # One sum over all the steps, so that where blocks were cut changes no bit.
         sums = self._sums[0] if len(self._sums) == 1 else np.concatenate(self._sums, 2)
-        logs = task.losses(np.ascontiguousarray(sums).sum(2) / len(self.plan.part))
-        logs |= self._tally.results() if self._tally else {}
-        self._sums, self._tally = [], None
-        if self.validation:
-            scoring = self.learner.task_on(self.validation.examples, False)
-            held = score(self.learner, scoring, weights, self.validation, self.batch)
-            logs |= {f"val_{name}": values for name, values in held.items()}
+        logs = self._logs(task, np.ascontiguousarray(sums).sum(2))
+        self._sums, self._rows, self._tally, self._running = [], 0, None, (0, 0.0)
+        return logs
+
+    def _logs(self, task: Task, sums: Array) -> dict[str, list[float]]:
+        logs = task.losses(sums / self._rows) | (self._tally.results() if self._tally else {})
         return {name: values.tolist() for name, values in logs.items()}

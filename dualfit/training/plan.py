@@ -32,10 +32,12 @@ class Steps(NamedTuple):
 
 
 class Plan:
-    """The steps of one model's epochs."""
+    """The steps of one model's epochs; or of a stretch of one, from its batch number `first`."""
 
-    def __init__(self, part: Part, seed: int, batch_size: int, shuffle: bool) -> None:
-        self.part, self.seed = part, seed
+    def __init__(
+        self, part: Part, seed: int, batch_size: int, shuffle: bool, first: int = 0
+    ) -> None:
+        self.part, self.seed, self.first = part, seed, first
         self.batch = min(batch_size, len(part))
         self.steps = -(-len(part) // self.batch)  # in an epoch
         # Within a single batch, order changes only the rounding.
@@ -52,7 +54,8 @@ class Plan:
     ) -> Steps:
         """Plan some batches of each of the next epochs."""
         numbers = range(state.epoch, state.epoch + epochs)
-        start, stop = batches.start * self.batch, min(batches.stop * self.batch, len(self.part))
+        start = (batches.start - self.first) * self.batch
+        stop = min(start + len(batches) * self.batch, len(self.part))
         if self._shuffle:
             positions = self._shuffle.positions(numbers, start, stop)
         else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dualfit.data import inputs, targets
-from dualfit.data.arrays import Source
+from dualfit.data.arrays import Source, is_stream
 from dualfit.data.examples import RESIDENT, Examples, Part, Target
 from dualfit.errors import DataError, SettingError, warn
 from dualfit.graph.checks import Array
@@ -66,15 +66,18 @@ class Preparation:
         keep = not self._shared or self._kept < RESIDENT // 4
         examples = self._examples(x, y, task, keep)
         weights = _row_weights(learner, examples, options.sample_weight, options.class_weight)
-        if options.validation_data is None:
-            return Part(examples, None, weights), None
-        val_x, val_y, val_weights = [*options.validation_data, None, None][:3]
-        held_x = self._sources.inputs(learner, "validation x", val_x, x)
-        held_y = self._sources.targets(learner, "validation y", val_y, y)
-        held = self._examples(held_x, held_y, _task_for(learner, held_x, held_y, False), True)
-        return Part(examples, None, weights), Part(
-            held, None, _row_weights(learner, held, val_weights)
-        )
+        return Part(examples, None, weights), self.validation(learner, examples)
+
+    def validation(self, learner: Learner, like: Examples) -> Part | None:
+        """Return any arrays of validation_data, with the columns of the rows they are `like`."""
+        given = self.options.validation_data
+        if given is None or is_stream(given):
+            return None
+        val_x, val_y, val_weights = [*given, None, None][:3]
+        x = self._sources.inputs(learner, "validation x", val_x, like.x)
+        y = self._sources.targets(learner, "validation y", val_y, [own.source for own in like.y])
+        held = self._examples(x, y, _task_for(learner, x, y, False), True)
+        return Part(held, None, _row_weights(learner, held, val_weights))
 
     def _examples(self, x: list[Source], y: list[Source], task: Task, keep: bool) -> Examples:
         inputs.check_rows([*x, *y])
@@ -83,7 +86,7 @@ class Preparation:
             Target(source, scored.loss, scored.width, Feed(0, known(tensor.dims), tensor.dtype))
             for source, scored, tensor in each
         ]
-        return Examples(x, wanted, task.recipe, keep, self.own_copy, task.input_shapes)
+        return Examples(x, wanted, task.recipe, keep, self.own_copy)
 
     def parts(
         self, learner: Learner, rows: Any = None, validation_rows: Any = None
@@ -97,7 +100,7 @@ class Preparation:
         chosen = whole.rows if rows is None else _check_rows("rows", rows, len(whole))
         held: range | Array | None = None
         if validation_rows is not None:
-            if validation or options.validation_split:
+            if options.validation_data is not None or options.validation_split:
                 raise SettingError("validation_rows replaces validation_data and validation_split.")
             held = _check_rows("validation_rows", validation_rows, len(whole))
         elif options.validation_split:

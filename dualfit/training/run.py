@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dualfit.callbacks.base import Callback
+from dualfit.callbacks.terminate import TerminateOnNaN
 from dualfit.data.examples import Part
 from dualfit.errors import DivergenceError, SettingError
 from dualfit.graph.checks import Array
 from dualfit.training.divergence import Watch
+from dualfit.training.evaluation import Evaluation
 from dualfit.training.hooks import Hooks
-from dualfit.training.journal import Journal
+from dualfit.training.journal import EpochLogs, Journal
 from dualfit.training.learner import Learner
 from dualfit.training.meter import Meter
 from dualfit.training.objective import Head
@@ -26,20 +28,22 @@ class Run:
     each one, and if they stop or change it, the later epochs are thrown away.
     """
 
+    is_stepwise = False  # whether a block must stay within one epoch
+
     def __init__(
         self,
         learner: Learner,
-        parts: tuple[Part, Part | None],
+        training: Part,
+        validation: Evaluation | None,
         options: FitOptions,
         callbacks: Sequence[Callback] = (),
     ) -> None:
-        training, validation = parts
         learner.columns.note(learner.derived, learner.heads, training.examples)
-        self.learner = learner
+        self.learner, self.validation = learner, validation
         self.plan = Plan(training, learner.seed, options.batch_size, options.shuffle)
         self.task = learner.task_on(training.examples, True)
         self.state = learner.state(self.task)
-        self.meter = Meter(learner, self.plan, validation, options.batch_size)
+        self.meter = Meter()
         self.journal = Journal(learner, options, self.plan.steps, validation is not None)
         self.hooks = Hooks(learner, callbacks, self.plan.steps)
         self.watch = Watch(learner, self.plan, self.state)
@@ -54,11 +58,22 @@ class Run:
         """How many epochs the fit is to have."""
         return self.journal.options.epochs - self.journal.options.initial_epoch
 
+    @property
+    def epoch_steps(self) -> int:
+        """How many steps an epoch has, as far as is known."""
+        return self.plan.steps
+
+    @property
+    def steps_ahead(self) -> int:
+        """The most steps that a block within the present epoch may take."""
+        return self.plan.first + self.plan.steps - self.batch
+
     def start(self) -> None:
         """Begin the fit."""
         model = self.learner.model
         model.history, model.stop_training = self.journal.history, False
-        self.hooks.begin_fit(self.journal.history.params)
+        self.hooks.introduce(self.journal.history.params)
+        self.hooks.call("on_train_begin", {})
 
     def ready(self) -> bool:
         """Get ready for the next block, or end the fit. Return whether there is more to do."""
@@ -103,8 +118,12 @@ class Run:
         except DivergenceError as error:
             self._roll_back(error, {})
             return
+        self._end()
+
+    def _end(self) -> None:
         self.finished = True
-        self.hooks.call("on_train_end", self.journal.latest)
+        self.journal.lines.finish(self.journal.next_epoch - 1, self.journal.logs_of)
+        self.hooks.call("on_train_end", self.journal.latest)  # which may restore the best weights
 
     def next_steps(self, epochs: int, batches: range) -> Steps:
         """Plan some batches of each of the next epochs."""
@@ -122,11 +141,13 @@ class Run:
         length, starts_epoch = terms.shape[1], self.batch == 0
         by_step = states[:, 0].reshape(epochs, length, -1) if self.observer else None
         states = states[length - 1 :: length] if self.observer else states
-        self.batch = (self.batch + length) % self.plan.steps
+        self.batch += length
+        if self.batch == self.plan.steps and not self.is_stepwise:
+            self.batch = 0
         with np.errstate(all="ignore"):  # a run that blows up is reported by the watch
             losses = self.task.losses(terms)["loss"]
-            self.meter.add(self.task, steps, terms, outputs)
-            logs = {} if self.batch else self.meter.finish(self.task, states[:, 0])
+            self.meter.add(self.task, self.plan, steps, terms, outputs)
+            logs = {} if self.batch else self._epoch_logs(states[:, 0])
             alarming = self.watch.look_ahead(self.task, losses, starts_epoch)
         alarming |= ~np.isfinite(states).all((1, 2))
         before = self.journal.done
@@ -135,13 +156,31 @@ class Run:
         except DivergenceError as error:
             self._roll_back(error, {k: v[self.journal.done - before :] for k, v in logs.items()})
 
+    def _epoch_logs(self, weights: Array) -> EpochLogs:
+        """Return the logs of the epochs that are now whole, given the weights after each."""
+        logs: dict[str, Sequence[float | None]] = dict(self.meter.finish(self.task))
+        if self.validation is None:
+            return logs
+        first, planned = self.journal.next_epoch, self.journal.options.validation_epochs
+        epochs = range(len(logs["loss"]))
+        due = [place for place in epochs if planned is None or first + place in planned]
+        scores = self._validate(weights if planned is None else weights[due]) if due else {}
+        for name, values in scores.items():
+            by_place = dict(zip(due, values.tolist(), strict=True))
+            logs[f"val_{name}"] = [by_place.get(place) for place in epochs]
+        return logs
+
+    def _validate(self, weights: Array) -> dict[str, Array]:
+        assert self.validation
+        return self.validation.scores(weights)
+
     def _accept(
         self,
         states: Array,
         by_step: Array | None,
         losses: Array,
         alarming: Array,
-        logs: dict[str, list[float]],
+        logs: EpochLogs,
     ) -> None:
         (epochs, length), origin, hooks = losses.shape, self.state, self.hooks
         # Without callbacks, nothing happens between epochs, so they are all accepted at once.
@@ -170,21 +209,26 @@ class Run:
                 hooks.epochs_since_change = 0
                 return
 
-    def _end_epochs(self, logs: dict[str, list[float]]) -> None:
+    def _end_epochs(self, logs: EpochLogs) -> None:
         first = self.journal.next_epoch
         self.journal.add(self.state, self.task, logs)
         self.hooks.epoch_is_begun = False
         self.hooks.epochs_since_change += len(logs["loss"])
         self.hooks.call("on_epoch_end", first, self.journal.latest)
-        self.journal.add_callbacks_logs(logs)
+        self.journal.add_callbacks_logs()
 
-    def _roll_back(self, error: DivergenceError, unrecorded: dict[str, list[float]]) -> None:
+    def _roll_back(self, error: DivergenceError, unrecorded: EpochLogs) -> None:
         """Go back to the last healthy epoch, which may be among some that are not recorded yet."""
         state, task, kept = self.watch.last_healthy(self.task)
         done = min(kept, self.journal.done)
+        if any(isinstance(callback, TerminateOnNaN) for callback in self.hooks.callbacks):
+            # The blow-up is what the user came to see, so the history keeps it.
+            done, kept = self.journal.done, self.journal.done + 1
+            with np.errstate(all="ignore"):
+                unrecorded = self.meter.finish(self.task) if self.batch else unrecorded
         self.journal.commit(state, task, done, {k: v[: kept - done] for k, v in unrecorded.items()})
-        self.journal.history.error, self.finished = error.with_traceback(None), True
-        self.hooks.call("on_train_end", self.journal.latest)  # which may restore the best weights
+        self.journal.history.error = error.with_traceback(None)
+        self._end()
 
 
 def _fixed(heads: Sequence[Head]) -> object:

@@ -30,7 +30,9 @@ def spread(
     fold_of = dict(zip(runs, folds, strict=True))
     tasks = (
         joblib.delayed(_work)(
-            _dumps([(r.learner, r.hooks.callbacks, fold_of[r], r.journal.label) for r in job]),
+            _dumps(
+                [(r.learner, r.hooks.callbacks, fold_of[r], r.journal.lines.label) for r in job]
+            ),
             *(x, y, options),
         )
         for job in jobs
@@ -65,7 +67,7 @@ def _work(job: bytes, x: Any, y: Any, options: FitOptions) -> bytes:
     learners, callbacks, folds, labels = zip(*pickle.loads(job), strict=True)
     with prepared(learners, x, y, options, callbacks, folds) as runs:
         for run, label in zip(runs, labels, strict=True):
-            run.journal.label = label
+            run.journal.lines.label = label
         train(runs, 0)
     return _dumps(list(zip(learners, callbacks, strict=True)))
 

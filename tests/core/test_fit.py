@@ -143,21 +143,6 @@ def test_checkpoints_and_logs_of_each_epoch(on):
         model.fit(x, y, callbacks=[again])
 
 
-def test_a_hook_or_a_monitor_that_would_do_nothing_is_refused():
-    class Batches(dualfit.Callback):
-        def on_train_batch_end(self, batch, logs=None): ...
-
-    for callback, message in [
-        (Batches(), "on_train_batch_end"),
-        (EarlyStopping(), "validation_split"),
-        (EarlyStopping("los"), "Did you mean 'loss'"),
-    ]:
-        model = small_model()
-        with pytest.raises(SettingError, match=message):
-            model.fit(*regression(), callbacks=[callback])
-        assert model.optimizer.iterations == 0
-
-
 @pytest.mark.parametrize(
     ("optimizer", "hidden", "batch"),
     [

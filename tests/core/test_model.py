@@ -303,14 +303,6 @@ def test_what_is_left_out_says_what_to_do_instead(code, advice):
         exec(code)
 
 
-@pytest.mark.needs("tensorflow")
-def test_so_does_tf_data():
-    import tensorflow as tf
-
-    with pytest.raises(DataError, match=r"not tf\.data.*Pass the arrays"):
-        small_model().fit(tf.data.Dataset.from_tensor_slices(regression()).batch(4))
-
-
 def test_a_nested_model_is_shared_by_all_that_hold_it():
     x, y = regression()
     encoder = Sequential([Input((3,)), Dense(2, "tanh")], backend="numpy")

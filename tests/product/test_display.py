@@ -17,7 +17,7 @@ from helpers import PATHS, regression, small_model
 ON = {"backend": "numpy"}
 
 
-def test_a_pipe_gets_nothing_a_last_bar_or_a_line_an_epoch(capfd, monkeypatch):
+def test_a_pipe_gets_nothing_or_a_line_an_epoch(capfd, monkeypatch):
     monkeypatch.setattr(progress, "PATIENCE", 0)
     x, y = regression()
     model, said = small_model(metrics=["mae"], **ON), {}
@@ -25,29 +25,49 @@ def test_a_pipe_gets_nothing_a_last_bar_or_a_line_an_epoch(capfd, monkeypatch):
         model.fit(x, y, epochs=3, verbose=verbose, validation_split=0.2)
         said[verbose] = "".join(capfd.readouterr())
     assert said[0] == said["auto"] == ""
-    assert re.fullmatch(
-        r"epoch 3/3 \[=+\] \d+\.\ds - loss: \S+ - mae: \S+ - val_loss: .*\n", said[1]
+    line = r"Epoch {}/3 - loss: \S+ - mae: \S+ - val_loss: \S+ - val_mae: \S+\n"
+    for verbose in (1, 2):
+        assert re.fullmatch("".join(map(line.format, (1, 2, 3))), said[verbose])
+    model.evaluate(x, y)
+    assert capfd.readouterr().out == ""
+
+
+def on_a_terminal(work, monkeypatch):
+    screen, terminal = pty.openpty()
+    with os.fdopen(terminal, "w") as stream, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stream)
+        work()
+        print("end")
+    text = ""
+    while "end" not in text:
+        text += os.read(screen, 4096).decode()
+    os.close(screen)
+    return text
+
+
+@pytest.mark.parametrize("last", [500, 30, 5])
+def test_a_terminal_gets_a_dozen_epochs_however_soon_the_fit_ends(last, monkeypatch):
+    model, data = small_model(**ON), regression()
+    stop = dualfit.LambdaCallback(
+        on_epoch_end=lambda n, _: setattr(model, "stop_training", n + 1 == last)
     )
-    assert [line[:16] for line in said[2].splitlines()] == [
-        f"Epoch {n}/3 - loss" for n in (1, 2, 3)
-    ]
+    text = on_a_terminal(lambda: model.fit(*data, epochs=500, callbacks=[stop]), monkeypatch)
+    shown = {int(n): float(loss) for n, loss in re.findall(r"Epoch +(\d+)/500 - loss: (\S+)", text)}
+    assert (len(shown), min(shown), max(shown)) == (min(12, last), 1, last)
+    assert np.ptp(np.diff(list(shown))) <= 1
+    losses = model.history.history["loss"]
+    assert shown == pytest.approx({n: losses[n - 1] for n in shown}, rel=1e-3)
+    assert on_a_terminal(lambda: model.evaluate(*data), monkeypatch).startswith("loss: ")
 
 
 @pytest.mark.parametrize(("patience", "shown"), [(0, True), (1e6, False)])
 def test_a_terminal_gets_a_bar_once_the_run_has_lasted(patience, shown, monkeypatch):
     monkeypatch.setattr(progress, "PATIENCE", patience)
     monkeypatch.setattr("dualfit.training.plan.block_steps", lambda *_: 3)
-    screen, terminal = pty.openpty()
-    with os.fdopen(terminal, "w") as stream, monkeypatch.context() as patch:
-        patch.setattr(sys, "stdout", stream)
-        small_model(**ON).fit(*regression(), 8, 2)
-        print("end")
-    text = ""
-    while "end" not in text:
-        text += os.read(screen, 4096).decode()
-    os.close(screen)
+    text = on_a_terminal(lambda: small_model(**ON).fit(*regression(), 8, 2), monkeypatch)
     assert bool(re.search(r"\repoch 0/2 \[=+ +\] \d+:\d\d left - loss", text)) == shown
-    assert text.count("\n") == 1 + shown
+    left = [line.rpartition("\r")[2][:9] for line in text.split("\r\n")]
+    assert left == ["Epoch 1/2", "Epoch 2/2", "end", ""]
 
 
 def test_a_summary_keeps_names_as_text(capsys):
@@ -88,7 +108,8 @@ dualfit.compare(model, *data, backends=("torch", "numpy"), verbose=0)
     assert reply["content"]["status"] == "ok", reply["content"]
     contents = [message["content"] for message in messages]
     text = "".join(content.get("text", "") for content in contents)
-    assert re.fullmatch(r"(\repoch [^\r\n]*)+\n", text)
+    assert "\repoch " in text
+    assert text.count("Epoch ") == text.count("\n") == 12
     summary, comparison = (
         content["data"]["text/html"] for content in contents if "data" in content
     )
