@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from dualfit import (
     activations,
+    backend,
     callbacks,
     constraints,
     datasets,
@@ -15,6 +16,7 @@ from dualfit import (
     models,
     ops,
     optimizers,
+    preprocessing,
     random,
     regularizers,
     saving,
@@ -116,6 +118,7 @@ __all__ = [
     "Trainer",
     "Variable",
     "activations",
+    "backend",
     "callbacks",
     "compare",
     "constraints",
@@ -133,6 +136,7 @@ __all__ = [
     "models",
     "ops",
     "optimizers",
+    "preprocessing",
     "random",
     "regularizers",
     "saving",

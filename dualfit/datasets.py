@@ -1,6 +1,7 @@
 """Five beginner tutorials that fit a line: their data and their recipes.
 
-docs/tutorials.md gives their sources, and what each recipe does and does not reach.
+docs/tutorials.md gives their sources, and what each recipe does and does not reach. `mnist`, `imdb`
+and the like are Keras's own, and need the tensorflow extra.
 """
 
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualfit.data import keras_helpers
 from dualfit.errors import SettingError
-from dualfit.graph import checks, unsupported
+from dualfit.graph import checks
 from dualfit.graph.checks import Array
 from dualfit.initializers import Constant
 from dualfit.layers import Dense, Input
@@ -18,7 +20,8 @@ from dualfit.models.line import Line
 from dualfit.optimizers import SGD, Adam, Optimizer
 
 __all__ = ["Recipe", "Tutorial", "load", "names"]
-__getattr__ = unsupported.explain(__name__)
+__getattr__ = keras_helpers.reach(__name__)
+keras_helpers.allow_imports_from(__name__, keras_helpers.DATASETS)
 
 
 class Recipe(NamedTuple):

@@ -2,14 +2,15 @@
 
 import difflib
 import importlib
+import re
 import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType, ModuleType
 
 LEFT_OUT = (
-    "dualfit leaves out recurrence, attention and mixed precision. Write the layer with "
-    "dualfit.ops, or build the rest here and carry on with model.to_keras() or model.to_torch()."
+    "dualfit leaves that out. Write the layer with dualfit.ops, or build the rest here and carry "
+    "on with model.to_keras() or model.to_torch()."
 )
 
 
@@ -53,22 +54,41 @@ class DualfitWarning(UserWarning):
     """Something is legal, but unlikely to be what was meant."""
 
 
-def warn(message: str) -> None:
-    """Warn, pointing at the nearest line outside dualfit."""
-    level = 1
+def callers_frame() -> tuple[FrameType | None, int]:
+    """Return the nearest frame outside dualfit, and how many calls up it is."""
+    level = 0
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").startswith(("dualfit", "contextlib")):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, DualfitWarning, stacklevel=level)
+    return frame, level
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the nearest line outside dualfit."""
+    warnings.warn(message, DualfitWarning, stacklevel=callers_frame()[1])
 
 
 def nearest(word: object, known: Iterable[str]) -> str:
-    """Return a sentence that offers the names closest to a mistyped one, or else all of them."""
+    """Return a sentence that offers the name of which a word is a slip, or else all the names."""
     names = {name.lower(): name for name in known}
-    if close := difflib.get_close_matches(str(word).lower(), names):
+    typed = str(word).lower()
+    if close := [name for name in difflib.get_close_matches(typed, names) if _is_slip(typed, name)]:
         return f"Did you mean {' or '.join(repr(names[name]) for name in close)}?"
     shown = ", ".join(map(repr, list(names.values())[:30])) or "nothing"
     return f"Choose from {shown}{', ...' if len(names) > 30 else '.'}"
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """Tell a slip of the fingers from another word that looks alike, as "celu" does like "relu"."""
+    typed, name = (re.sub(r"[\s_-]", "", each) for each in (typed, name))
+    if re.sub(r"\D", "", typed) != re.sub(r"\D", "", name):
+        return False
+    blocks = difflib.SequenceMatcher(None, typed, name).get_matching_blocks()
+    longer = max(len(typed), len(name))
+    wrong = longer - sum(block.size for block in blocks)
+    if longer < 5:
+        return wrong <= 1 and sorted(typed) == sorted(name)
+    return wrong <= (1 if longer < 12 else 2)
 
 
 def install_command(extra: str) -> str:

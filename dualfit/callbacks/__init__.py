@@ -5,6 +5,7 @@ from dualfit.callbacks.csv_logger import CSVLogger
 from dualfit.callbacks.functions import LambdaCallback, LearningRateScheduler
 from dualfit.callbacks.history import History
 from dualfit.callbacks.monitors import EarlyStopping, ModelCheckpoint, ReduceLROnPlateau
+from dualfit.callbacks.tensorboard import TensorBoard
 from dualfit.callbacks.terminate import TerminateOnNaN
 from dualfit.graph import unsupported
 
@@ -17,6 +18,7 @@ __all__ = [
     "LearningRateScheduler",
     "ModelCheckpoint",
     "ReduceLROnPlateau",
+    "TensorBoard",
     "TerminateOnNaN",
 ]
 __getattr__ = unsupported.explain(__name__)

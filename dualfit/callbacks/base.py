@@ -38,11 +38,8 @@ class Callback:
         )
 
     def has_hook(self, *hooks: str) -> bool:
-        """Whether it does something in any of some hooks."""
-        return any(
-            hook in vars(self) or getattr(type(self), hook) is not getattr(Callback, hook)
-            for hook in hooks
-        )
+        """Whether the user has written any of some hooks."""
+        return any(hook in vars(self) or is_users(getattr(type(self), hook)) for hook in hooks)
 
     def batch_interval(self) -> int | None:
         """Return how many training steps may pass between calls, if it follows them at all."""

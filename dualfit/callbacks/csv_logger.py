@@ -36,7 +36,7 @@ class CSVLogger(Callback):
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         assert logs is not None
         if not self._names:
-            self._begin(sorted(logs))
+            self._begin(sorted({*logs, *self.model.history.history}))  # not all epochs validate
         line = self._line([epoch, *(logs.get(name, "NA") for name in self._names)])
         append_whole(self.filepath, line)
 

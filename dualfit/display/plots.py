@@ -5,17 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from dualfit.data.arrays import Source
 from dualfit.display.progress import printable
-from dualfit.errors import DataError, SettingError, nearest
+from dualfit.errors import SettingError, nearest
 from dualfit.graph.checks import Array, refuse
-from dualfit.graph.trees import leaves
 from dualfit.saving.files import check_writable, replacing
 
+MAX_PIXELS = 2**15  # along a side; a deep model's diagram would pass what viewers can open
+BOUNDARY_GRID = 400
 MAX_POINTS = 5000  # more would only hide each other
 # Runs that agree lie on top of each other, so each is drawn thinner than the last.
 _STYLES: list[dict[str, Any]] = [
@@ -36,7 +37,7 @@ def plot_history(history: Any, metric: str = "loss", ax: Any = None) -> Axes:
             epochs = np.add(history.epochs_of(key), 1)
             axes.plot(epochs, values, ".-" if len(values) < 30 else "-", label=label)
             drawn += values
-    axes.set(xlabel="epoch", ylabel=_text(metric), yscale=_scale(drawn))
+    axes.set(xlabel="epoch", ylabel=plain_text(metric), yscale=_scale(drawn))
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if len(drawn) > len(history.history[metric]):
         axes.legend()
@@ -59,34 +60,6 @@ def plot_comparison(comparison: Any, ax: Any = None) -> tuple[Axes, Axes]:
     return left, right
 
 
-def plot_fit(model: Any, x: Any, y: Any, ax: Any = None) -> Axes | tuple[Axes, Axes]:
-    """Draw the data and the curve for one feature, or else `plot_predictions`."""
-    outputs = leaves(model.predict(x, verbose=0))
-    if len(outputs) > 1:
-        raise SettingError(
-            "plot draws one output, but the model has several; plot those of predict."
-        )
-    learner, predicted = model.learner, outputs[0].reshape(len(outputs[0]), -1)
-    targets = Source("y", learner.outputs.arrange("y", y)[0], learner.columns.targets.get(0))
-    actual = targets.read(slice(None))
-    if actual.shape != predicted.shape:
-        raise DataError(
-            f"To plot a fit, y needs a target for each output: shape {predicted.shape}, not "
-            f"{actual.shape}. For a classifier, try history.plot('accuracy')."
-        )
-    names = targets.columns or [getattr(y, "name", None) or "y"] * targets.width
-    x, *others = learner.inputs.arrange("x", x)
-    features = Source("x", x, learner.input_columns(0))
-    if others or features.width > 1 or "float" not in model.inputs[0].dtype:
-        return plot_predictions(actual, predicted, names, ax)
-    feature = features.columns[0] if features.columns else getattr(x, "name", None) or "x"
-
-    def predict(grid: Array) -> Any:
-        return leaves(model.predict(grid.reshape(-1, *features.shape), verbose=0))[0]
-
-    return plot_curve(features.read(slice(None))[:, 0], actual, predict, feature, names, ax)
-
-
 def plot_curve(
     values: Array,
     actual: Array,
@@ -101,10 +74,10 @@ def plot_curve(
     curves = predict(grid).reshape(len(grid), -1)
     for number, name in enumerate(names):
         alone = len(names) == 1
-        label, color = ("data", "0.4") if alone else (f" {_text(name)}", f"C{number}")
+        label, color = ("data", "0.4") if alone else (f" {plain_text(name)}", f"C{number}")
         axes.scatter(values[shown], actual[shown, number], 16, color, alpha=0.6, lw=0, label=label)
         axes.plot(grid, curves[:, number], f"C{number}", label="model" if alone else None)
-    axes.set(xlabel=_text(feature), ylabel=_text(names[0] if len(names) == 1 else "y"))
+    axes.set(xlabel=plain_text(feature), ylabel=plain_text(names[0] if len(names) == 1 else "y"))
     axes.legend()
     return axes
 
@@ -121,11 +94,11 @@ def plot_predictions(
         right.scatter(guess, truth - guess, 12, alpha=0.5, linewidths=0)
     left.axline((actual.mean(), actual.mean()), slope=1, color="black", linewidth=0.8)
     right.axhline(0, color="black", linewidth=0.8)
-    what = f" {_text(names[0])}" if len(names) == 1 else ""
+    what = f" {plain_text(names[0])}" if len(names) == 1 else ""
     left.set(xlabel=f"actual{what}", ylabel="predicted")
     right.set(xlabel=f"predicted{what}", ylabel="residual (actual - predicted)")
     if len(names) > 1:
-        left.legend(dots, [f" {_text(name)}" for name in names])  # a leading _ would hide one
+        left.legend(dots, [f" {plain_text(name)}" for name in names])  # a leading _ would hide one
     return left, right
 
 
@@ -144,10 +117,48 @@ def plot_confusion(actual: Array, predicted: Array, classes: Sequence[str], ax: 
         for (row, column), count in np.ndenumerate(counts):
             color = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, f"{count:,}", ha="center", va="center", color=color)
-        labels = [_text(name, 24) for name in classes]
-        axes.set_xticks(range(len(classes)), labels, rotation=30, ha="right")
+        labels = [plain_text(name, 24) for name in classes]
+        is_slanted = max(map(len, labels)) > 3
+        axes.set_xticks(
+            range(len(classes)),
+            labels,
+            rotation=30 * is_slanted,
+            ha="right" if is_slanted else "center",
+        )
         axes.set_yticks(range(len(classes)), labels)
     axes.set(xlabel="predicted", ylabel="actual")
+    return axes
+
+
+def plot_boundary(
+    points: Array,
+    actual: Array,
+    classify: Callable[[Array], Array],
+    features: Sequence[str],
+    classes: Sequence[str],
+    ax: Any = None,
+) -> Axes:
+    """Draw (rows, 2) points by their class, over the region that a model gives to each."""
+    (axes,) = _axes(ax, 1)
+    low, high = points.min(0), points.max(0)
+    margin = np.where(high > low, (high - low) / 10, 0.5)
+    across, up = np.linspace(low - margin, high + margin, BOUNDARY_GRID).T
+    grid = np.stack(np.meshgrid(across, up), -1)
+    regions = classify(grid.reshape(-1, 2)).reshape(grid.shape[:2])
+    colors = colormaps["tab10" if len(classes) <= 10 else "tab20"]
+    shown = _some(len(points))
+    for number, name in enumerate(classes):
+        color, is_own = colors(number % colors.N), regions == number
+        if is_own.any():
+            axes.contourf(across, up, is_own, [0.5, 1.5], colors=[color], alpha=0.2)
+        if is_own.any() and not is_own.all():
+            axes.contour(across, up, is_own, [0.5], colors="0.3", linewidths=0.6)
+        x, y = points[shown][actual[shown] == number].T
+        axes.scatter(x, y, 18, color=color, ec="white", lw=0.4, label=f" {plain_text(name, 24)}")
+    axes.set(xlim=across[[0, -1]], ylim=up[[0, -1]])
+    axes.set(xlabel=plain_text(features[0]), ylabel=plain_text(features[1]))
+    if len(classes) <= colors.N:
+        axes.legend(title="class", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return axes
 
 
@@ -175,15 +186,15 @@ def check_picture(path: Path) -> None:
         raise SettingError(f"Cannot draw to {path.name!r}; name it .png, .svg, .pdf or .jpg.")
 
 
-def save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path, dpi: float = 120) -> None:
     """Write a figure atomically."""
     with replacing(path) as draft:
-        figure.savefig(draft, dpi=120)
+        figure.savefig(draft, dpi=min(dpi, MAX_PIXELS / max(figure.get_size_inches())))
 
 
 def _draw_losses(axes: Axes, comparison: Any) -> None:
     for name, losses, style in zip(comparison.names, comparison.losses, _STYLES, strict=False):
-        axes.plot(np.arange(1, len(losses) + 1), losses, label=_text(name), **style)
+        axes.plot(np.arange(1, len(losses) + 1), losses, label=plain_text(name), **style)
     axes.set(xlabel="step", ylabel="loss", yscale=_scale(comparison.losses[0]))
     axes.legend()
 
@@ -209,7 +220,7 @@ def _some(rows: int) -> Array:
     return np.random.default_rng(0).choice(rows, min(rows, MAX_POINTS), replace=False)
 
 
-def _text(text: object, limit: int = 60) -> str:
+def plain_text(text: object, limit: int = 60) -> str:
     """Keep a user's text short, and from being read as mathematics."""
     plain = printable(text)
     return (plain if len(plain) <= limit else f"{plain[: limit - 3]}...").replace("$", r"\$")

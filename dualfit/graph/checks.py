@@ -25,9 +25,6 @@ _INSTEAD = {
     "lr": "Write learning_rate.",
     "dtype": "Pass dtype to the model: it holds for the whole model.",
     "decay": "Pass a schedule from dualfit.optimizers.schedules as learning_rate.",
-    "jit_compile": "Leave it out: dualfit decides when compiling pays.",
-    "steps_per_execution": "Leave it out: dualfit always takes many steps a call.",
-    "custom_objects": "Leave it out: a saved model opens without your own classes.",
 }
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import random
 import secrets
+import sys
 import zlib
 from collections.abc import Iterator
 
@@ -24,12 +26,20 @@ def generator(seed: int, purpose: str, *position: int) -> np.random.Generator:
 
 
 def set_random_seed(seed: int) -> None:
-    """Make repeatable the seeds that later models draw when they are given none.
+    """Make a program repeatable: the seeds that later models draw when they are given none.
 
-    Unlike Keras's function, this leaves Python's, NumPy's and the frameworks' generators alone.
+    As in Keras, it also seeds Python, NumPy and any framework that is loaded, and so the shuffling
+    of a DataLoader or a tf.data.Dataset.
     """
     global _seeds
-    _seeds = itertools.count(int(generator(index("seed", seed), "models").integers(2**31)))
+    seed = index("seed", seed)
+    _seeds = itertools.count(int(generator(seed, "models").integers(2**31)))
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.random.set_seed(seed)
 
 
 def is_seeded() -> bool:
@@ -42,15 +52,15 @@ def draw_seed() -> int:
     return secrets.randbits(31) if _seeds is None else next(_seeds)
 
 
-def draw_noise(distribution: str, rate: float, shape: Shape, random: np.random.Generator) -> Array:
+def draw_noise(distribution: str, rate: float, shape: Shape, stream: np.random.Generator) -> Array:
     """Draw from one of the DISTRIBUTIONS. Dropout's factors are 0, or 1 / (1 - rate)."""
     if distribution == "uniform":
-        return random.random(shape)
+        return stream.random(shape)
     if distribution == "dropout":
-        return np.asarray((random.random(shape) >= rate) / (1 - rate))
-    values = random.standard_normal(shape)
+        return np.asarray((stream.random(shape) >= rate) / (1 - rate))
+    values = stream.standard_normal(shape)
     while distribution == "truncated_normal" and (far := np.abs(values) > 2).any():
-        values[far] = random.standard_normal(np.count_nonzero(far))
+        values[far] = stream.standard_normal(np.count_nonzero(far))
     return values
 
 
@@ -60,8 +70,8 @@ def noise_pool(distribution: str, rate: float, size: int, dtype: str) -> Array:
     A step's noise is `pool[offset : offset + size]`, row by row. A longer pool begins with the
     shorter one, so a row's noise does not depend on the size of the batch.
     """
-    pool = draw_noise(distribution, rate, (POOL_OFFSETS,), random := generator(0, "dropout pool"))
-    return np.concatenate([pool, draw_noise(distribution, rate, (size,), random)], dtype=dtype)
+    pool = draw_noise(distribution, rate, (POOL_OFFSETS,), stream := generator(0, "dropout pool"))
+    return np.concatenate([pool, draw_noise(distribution, rate, (size,), stream)], dtype=dtype)
 
 
 def noise_offsets(key: int, epochs: Array, batches: Array) -> Array:

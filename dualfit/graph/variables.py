@@ -115,6 +115,10 @@ class Variable(Operators):
         """Whether it has been read or assigned."""
         return self._array is not None
 
+    def undraw(self) -> None:
+        """Forget its values and their origin, so that the next model to own it draws them anew."""
+        self._array, self.origin, self.changed = None, None, clock.tick()
+
     def start_values(self) -> Array:
         """Return the values that it starts from."""
         values = self.initializer

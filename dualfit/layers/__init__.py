@@ -1,6 +1,6 @@
 """Layers, as in `keras.layers`."""
 
-from dualfit.graph import unsupported
+from dualfit.data import keras_helpers
 from dualfit.layers.activations import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
 from dualfit.layers.attention import MultiHeadAttention
 from dualfit.layers.base import Layer
@@ -178,4 +178,4 @@ __all__ = [
     "multiply",
     "subtract",
 ]
-__getattr__ = unsupported.explain(__name__)
+__getattr__ = keras_helpers.reach(__name__)

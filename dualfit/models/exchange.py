@@ -1,6 +1,7 @@
 """A model's methods for leaving the process or the library: files, pickles and conversion."""
 
 import copy
+import json
 from typing import Any, Self, SupportsIndex
 
 from dualfit import saving
@@ -29,6 +30,10 @@ class Exchangeable(Network):
             return Layer.get_config(self)
         return describing.describe(self.learner)
 
+    def to_json(self, **options: Any) -> str:
+        """Return `get_config` as text, for `model_from_json`. `options` go to `json.dumps`."""
+        return json.dumps(describing.describe(self.learner), **options)
+
     @classmethod
     def from_config(cls, config: Any, *, backend: Backend | None = None) -> Any:
         """Build an untrained model from the result of `get_config`."""
@@ -41,18 +46,22 @@ class Exchangeable(Network):
         """Write the model and its optimizer's state to one file, atomically. `load` opens it.
 
         Your own layers, losses and the like are saved as they were traced, so the file opens
-        without their code. A name that ends in .keras gets a real Keras file, which needs the
-        tensorflow extra.
+        without their code. A name that ends in .keras or .h5 gets a real Keras file, which needs
+        the tensorflow extra.
         """
         path = check_path("filepath", filepath)
         self.ensure_inputs()
-        if path.suffix != ".keras":
+        if not checkpoint.is_keras_name(path):
             checkpoint.write(path, describing.record(self.learner))
             return
         own = checkpoint.to_bytes(describing.record(self.learner))
         with replacing(path) as draft:
-            self.to_keras().save(draft)
-            checkpoint.embed(draft, own)
+            if path.suffix == ".keras":
+                self.to_keras().save(draft)
+                checkpoint.embed(draft, own)
+            else:
+                extras = {checkpoint.EMBEDDED: own}
+                draft.write_bytes(keras_converter().to_hdf5(blueprint_of(self.learner), extras))
 
     @strict
     def save_weights(self, filepath: PathLike) -> None:

@@ -134,11 +134,17 @@ class Model(Exchangeable):
         loss: Any = None,
         loss_weights: Any = None,
         metrics: Any = None,
+        *,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
     ) -> None:
         """Choose the optimizer, the loss and the metrics: each an object, a function or a name.
 
         For several outputs, give one for all, a list, or a dict by their names. The loss may be
         left out if layers call `add_loss`. The weights stay. A new optimizer starts afresh.
+
+        The last three are Keras's hints on speed, which dualfit decides for itself.
         """
         self._compile(optimizers.get(optimizer), Objective.of(loss, loss_weights, metrics))
 
@@ -366,23 +372,38 @@ class Model(Exchangeable):
         return line_of(self)
 
     @strict
-    def summary(self, *, print_fn: Callable[[str], object] | None = None) -> None:
-        """Print the layers, their output shapes, their sizes and, in a graph, their sources."""
-        report = summarize(self)
+    def summary(
+        self,
+        line_length: int | None = None,
+        positions: Sequence[float] | None = None,
+        print_fn: Callable[[str], object] | None = None,
+        expand_nested: bool = False,
+        show_trainable: bool = False,
+        layer_range: Sequence[str] | None = None,
+    ) -> None:
+        """Print the layers, their output shapes, their sizes and, in a graph, their sources.
+
+        `layer_range` names the first and the last layer to list. Columns are as wide as their
+        contents, within `line_length`, so `positions` has no effect.
+        """
+        width = 100 if line_length is None else checks.whole(20)("line_length", line_length)
+        expand = checks.flag("expand_nested", expand_nested)
+        report = summarize(self, expand, checks.flag("show_trainable", show_trainable), layer_range)
         if print_fn is None and in_notebook():
             require("IPython.display", "dev").display(report)
         elif print_fn is None or callable(print_fn):
-            (print_fn or print)(report.text())
+            (print_fn or print)(report.text(width))
         else:
             raise checks.refuse("print_fn", "a function that takes text", print_fn)
 
     def plot(self, x: Any, y: Any, ax: Any = None) -> Any:
         """Draw the fit on some data, and return the matplotlib axes.
 
-        One feature gives the data and the curve. More give a pair of axes: predicted against
-        actual, and the residuals.
+        A classifier of two features gives its decision boundary, and any other its confusion
+        matrix. Otherwise one feature gives the data and the curve, and more give a pair of axes:
+        predicted against actual, and the residuals.
         """
-        return require("dualfit.display.plots", "plot").plot_fit(self, x, y, ax)
+        return require("dualfit.models.plotting", "plot").plot_fit(self, x, y, ax)
 
     @strict
     def to(self, backend: Backend | None = None, device: str | None = None) -> Self:

@@ -34,6 +34,10 @@ class Names:
         layer.name_in_model(name)
         return name
 
+    def forget(self, layer: Layer) -> None:
+        """Free the name of a layer that has left the model."""
+        self.holders = {name: own for name, own in self.holders.items() if own is not layer}
+
     def release(self, layer: Layer, was_unnamed: bool) -> None:
         """Take back the name of a layer that could not be added after all."""
         if was_unnamed and layer.name:

@@ -1,6 +1,6 @@
 """A model's claim on its layers' weights: the seed that they start from, and their dtype."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dualfit.errors import SettingError
@@ -69,6 +69,11 @@ class Ownership:
                 weight.origin = weight.origin or Origin(self.seed, place, number)
                 weight.settle(dtype)
                 self.dtype = dtype
+
+    def release(self, layers: Iterable[Layer]) -> None:
+        """Stop counting some layers that have left the model."""
+        for layer in layers:
+            self._size -= self._sizes.pop(layer, 0)
 
     def _check(
         self, layers: Sequence[Layer], sizes: dict[Layer, int], dtype: str, free: set[Any]

@@ -1,13 +1,16 @@
 """Sequential: a model whose layers each take the one before."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
+from dualfit.data import keras_helpers
 from dualfit.errors import SettingError
 from dualfit.graph import checks, clock
 from dualfit.graph.context import activated
 from dualfit.graph.description import is_built_in
 from dualfit.graph.graphs import Graph
+from dualfit.graph.keras_objects import is_keras
 from dualfit.graph.shapes import has_rows, row_shape
 from dualfit.graph.tensors import Tensor
 from dualfit.graph.tracing import is_tensor, is_users
@@ -80,6 +83,20 @@ class Sequential(Model):
         self._add(item)
         if self.optimizer and isinstance(item, Layer) and item.weights:
             self.optimizer.restart()
+
+    def pop(self, rebuild: bool = True) -> Layer:
+        """Remove the last layer, and return it. The others keep their weights."""
+        if not self._layers:
+            raise SettingError("The model has no layers to pop.")
+        layer = self._layers.pop()
+        if self._graph:
+            self._graph.outputs = self._graph.nodes.pop().inputs[0]
+        if layer not in self._layers:
+            self._names.forget(layer)
+        self.ownership.release(set(layer.all_layers()) - set(self.all_layers()))
+        self.learner.forget_targets()
+        self.revised = clock.tick()
+        return layer
 
     def _add(self, item: "Layer | Tensor") -> None:
         if isinstance(item, Tensor):
@@ -164,6 +181,11 @@ def _checked(item: object) -> "Layer | Tensor":
     if isinstance(item, Layer) and type(item) is not Layer:
         return item
     error = checks.refuse("A layer", "one from dualfit.layers, such as Dense(1)", item)
+    if is_keras(item) and re.fullmatch(keras_helpers.LAYERS, type(item).__name__):
+        raise SettingError(
+            f"{type(item).__name__} is Keras's own, and works on the data before the model: "
+            "fit(layer(x), y), or dataset.map(lambda x, y: (layer(x), y))."
+        )
     if type(item).__module__.partition(".")[0] in ("keras", "torch"):
         raise SettingError(f"{error} To convert a whole model, use from_keras or from_torch.")
     raise SettingError(f"{error} For a function, use Lambda.") if callable(item) else error

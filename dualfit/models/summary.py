@@ -1,35 +1,32 @@
 """The table that `Model.summary` prints."""
 
-import collections
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import re
+from typing import TYPE_CHECKING, Any
 
 from dualfit.display.reports import Report
-from dualfit.graph.context import Trace
-from dualfit.graph.graphs import Graph
-from dualfit.graph.tensors import Node, Tensor
-from dualfit.graph.tracing import is_tensor, trace_graph
-from dualfit.graph.trees import leaves
+from dualfit.errors import SettingError, nearest
+from dualfit.graph import checks
 from dualfit.layers import Dense, Layer
-from dualfit.losses.base import function_name
-from dualfit.models.naming import name_all
-from dualfit.models.network import Network
+from dualfit.models.outline import Item, activation_name, outline, shapes_of
 from dualfit.trainer import backend_name
 
 if TYPE_CHECKING:
     from dualfit.models.model import Model
 
-Row = tuple[str, ...]
 
-
-def summarize(model: "Model") -> Report:
+def summarize(
+    model: "Model", expand_nested: bool, show_trainable: bool, layer_range: Any
+) -> Report:
     """List a model's layers, with their output shapes and sizes once it is built."""
     if model.build_shape is not None:
         model.ensure_inputs()
-    header: Row = ("Layer", "Type", "Output shape", "Params", "Sources")
-    rows = list(_rows(model, ""))
-    if model.is_sequential or not model.has_inputs:
-        header, rows = header[:-1], [row[:-1] for row in rows]
+    items = outline(model, expand_nested)
+    rows = [_cells(item, model.has_inputs) for item in _within(items, layer_range)]
+    if own := sum(weight.size for weight in model.own_weights):
+        rows.insert(0, {"Layer": "(its own weights)", "Params": f"{own:,}"})
+    header = ["Layer", "Type", "Output shape", "Params"]
+    header += ["Sources"] if model.has_inputs and not model.is_sequential else []
+    header += ["Trainable"] if show_trainable else []
     notes = ["Not built yet: the input width comes from an Input or from the first data."]
     if model.has_inputs:
         trained = sum(weight.size for weight in model.trainable_weights)
@@ -37,64 +34,41 @@ def summarize(model: "Model") -> Report:
     if model.optimizer or model.loss:
         notes += [f"Optimizer: {model.optimizer!r}", f"Loss: {model.loss!r}"]
     title = f"Model: {model.name} ({backend_name(model.backend)}, {model.dtype}, seed {model.seed})"
-    return Report(title, header, rows, "lllrl"[: len(header)], notes)
+    table = [[row.get(column, "") for column in header] for row in rows]
+    return Report(title, header, table, "lllrll"[: len(header)], notes)
 
 
-def _rows(model: Network, prefix: str) -> Iterator[Row]:
-    """Yield a row for each layer. A Sequential within a Sequential is opened out."""
-    names, graph = name_all(model.sublayers), _graph(model)
-    calls = collections.defaultdict(list)
-    for node in [*(x.node for x in leaves(graph.inputs) if x.node), *graph.nodes] if graph else ():
-        calls[node.operation].append(node)
-    sources = _sources(model, graph, names) if graph else {}
-    if own := sum(weight.size for weight in model.own_weights):
-        yield "(its own weights)", "", "", f"{own:,}", ""
-    for layer in model.layers:
-        name = f"{prefix}{names[layer]}"
-        if isinstance(layer, Network) and layer.is_sequential and model.is_sequential:
-            yield from _rows(layer, f"{name}/")
-        elif graph is None:
-            yield name, _kind(layer), "?", "?", ""
-        else:
-            nodes = calls[layer]
-            shapes = (x.shape for node in nodes for x in leaves(node.outputs) if is_tensor(x))
-            feeding = (source for node in nodes for x in node.inputs for source in sources[x])
-            size = f"{sum(weight.size for weight in layer.weights):,}"
-            yield (
-                name,
-                _kind(layer),
-                _listed(map(str, shapes)) or "not called",
-                size,
-                _listed(feeding),
-            )
+def _cells(item: Item, is_built: bool) -> dict[str, str]:
+    layer = item.layer
+    return {
+        "Layer": item.name,
+        "Type": _kind(layer),
+        "Output shape": shapes_of(item) or "not called" if is_built else "?",
+        "Params": f"{sum(weight.size for weight in layer.weights):,}" if is_built else "?",
+        "Sources": ", ".join(item.sources),
+        "Trainable": "yes" if layer.trainable_weights else "no" if layer.weights else "-",
+    }
 
 
-def _listed(names: Iterator[str]) -> str:
-    return ", ".join(dict.fromkeys(names))
-
-
-def _graph(model: Network) -> Graph | None:
-    if model.graph or not model.has_inputs:
-        return model.graph
-    trace = Trace(model.dtype, layer_nodes=[])
-    return trace_graph(lambda x: model.run_call((x,), {"training": False}), model.input, trace)
-
-
-def _sources(model: Network, graph: Graph, names: dict[Layer, str]) -> dict[Tensor, list[str]]:
-    """Return the inputs or the layers that each tensor comes from, looking through ops."""
-    found = {x: [name] for x, name in zip(leaves(graph.inputs), model.ends()[0].names, strict=True)}
-    node: Node
-    for node in graph.nodes:
-        behind = list(dict.fromkeys(name for x in node.inputs for name in found[x]))
-        own = [names[node.operation]] if node.operation in names else behind
-        found |= {x: own for x in leaves(node.outputs) if is_tensor(x)}
-    return found
+def _within(items: list[Item], layer_range: Any) -> list[Item]:
+    """Return the items from the first that one pattern matches to the last that another does."""
+    if layer_range is None:
+        return items
+    if not isinstance(layer_range, list | tuple) or len(layer_range) != 2:
+        raise checks.refuse("layer_range", "the names of a first and a last layer", layer_range)
+    matches = []
+    for pattern in layer_range:
+        text = checks.text("Each name in layer_range", pattern)
+        matches.append([n for n, item in enumerate(items) if re.match(text, item.name)])
+        if not matches[-1]:
+            advice = nearest(text, [item.name for item in items])
+            raise SettingError(f"layer_range has {text!r}, which is no layer's name. {advice}")
+    first, last = sorted([matches[0][0], matches[1][-1]])
+    return items[first : last + 1]
 
 
 def _kind(layer: Layer) -> str:
-    activation = layer.settings.get("activation")
-    details = [function_name(activation) if callable(activation) else activation]
-    details += [layer.settings.get("rate")]
+    details = [activation_name(layer), layer.settings.get("rate")]
     details += ["no bias"] if isinstance(layer, Dense) and not layer.use_bias else []
     details += [] if layer.trainable else ["frozen"]
     return ", ".join([layer.type_name, *(str(detail) for detail in details if detail)])

@@ -1,7 +1,7 @@
 """A model as the converters take it, and what each backend's converter does."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
@@ -144,6 +144,7 @@ class KerasConverter(Converter, Protocol):
     def describe(self, model: Any, exact: bool = True) -> Chain: ...
     def read(self, path: Path) -> Any: ...
     def read_weights(self, blueprint: Blueprint, path: Path) -> list[Array]: ...
+    def to_hdf5(self, blueprint: Blueprint, extras: Mapping[str, bytes]) -> bytes: ...
     def trace(self, blueprint: Blueprint, batches: Batches) -> Iterator[StockStep]: ...
 
 

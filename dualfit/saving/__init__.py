@@ -21,8 +21,18 @@ T = TypeVar("T")
 
 
 @strict
-def load_model(filepath: PathLike, *, compile: bool = True, backend: Backend | None = None) -> Any:
-    """Keras's name for `load`. Without `compile`, the optimizer and the loss are left behind."""
+def load_model(
+    filepath: PathLike,
+    custom_objects: Any = None,
+    compile: bool = True,
+    safe_mode: bool = True,
+    *,
+    backend: Backend | None = None,
+) -> Any:
+    """Keras's name for `load`. Without `compile`, the optimizer and the loss are left behind.
+
+    A file of dualfit's holds no code, so it needs no `custom_objects`, and is safe in any mode.
+    """
     from dualfit.models.loading import load
 
     keep, model = flag("compile", compile), load(filepath, backend)

@@ -5,29 +5,31 @@ goes in it.
 """
 
 import json
+import os
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from dualfit.errors import FileError
+from dualfit.errors import FileError, require
 from dualfit.graph.checks import Array
 from dualfit.saving.files import replacing
 
 FORMAT_VERSION = 2
 MAX_NESTING = 16  # of layers within layers
-EMBEDDED = "dualfit.safetensors"  # its name in a .keras file, which Keras passes over
+EMBEDDED = "dualfit.safetensors"  # its name in a .keras or .h5 file, which Keras passes over
 TABLE_PLAN = "table.plan"  # the tensor that holds a column plan, as JSON
 MAX_HEADER = 2**24  # bytes of metadata and tensor index
 
+HDF5 = b"\x89HDF"
 # What files of other kinds begin with, and how to open them.
 _FOREIGN = {
     b"PK\x03\x04": "a zip archive: name a Keras model .keras, and use from_torch for a torch one",
-    b"\x89HDF": "an HDF5 file: open it with Keras, then use from_keras",
+    HDF5: "an HDF5 file: open it with Keras, then use from_keras",
 }
 
 
@@ -38,12 +40,17 @@ class Checkpoint(NamedTuple):
     tensors: dict[str, Array]
 
 
+def is_keras_name(path: Path) -> bool:
+    """Whether a name is that of a whole model in one of Keras's formats."""
+    return path.suffix in (".keras", ".h5", ".hdf5") and not path.name.endswith(".weights.h5")
+
+
 def check_name(path: Path) -> None:
     """Refuse a name that other programs would take for a file of Keras's."""
     if path.suffix.lower() in (".keras", ".h5", ".hdf5"):
         raise FileError(
             f"{path.name!r} would promise a Keras file. Name it .dualfit (or .safetensors); "
-            "model.save also writes a real .keras file, and save_weights a .weights.h5."
+            "model.save also writes a real .keras or .h5 file, and save_weights a .weights.h5."
         )
 
 
@@ -82,13 +89,16 @@ def embed(keras_file: Path, content: bytes) -> None:
 
 
 def read(path: Path) -> Checkpoint | None:
-    """Read a model file, or one within a .keras file. Return None for a file of Keras's own."""
+    """Read a model file, or one within a file of Keras's. Return None for a file of Keras's own."""
     name = repr(str(path))
     try:
         if path.suffix == ".keras":
             return _read_embedded(name, path)
         with path.open("rb") as file:
-            _check_start(name, start := file.read(9))
+            start = file.read(9)
+            if start.startswith(HDF5) and (content := _read_from_hdf5(name, file)):
+                return from_bytes(name, content)
+            _check_start(name, start)
             return from_bytes(name, start + file.read())
     except FileError:
         raise
@@ -107,6 +117,20 @@ def _read_embedded(name: str, path: Path) -> Checkpoint | None:
                 return None
             return from_bytes(name, archive.read(member))
     except (zipfile.BadZipFile, EOFError, RuntimeError) as error:
+        raise _damaged(name, error) from None
+
+
+def _read_from_hdf5(name: str, file: BinaryIO) -> bytes | None:
+    h5py, size = require("h5py", "tensorflow"), file.seek(0, os.SEEK_END)
+    try:
+        with h5py.File(file, "r") as content:
+            if not isinstance(content.get(EMBEDDED, getlink=True), h5py.HardLink):
+                return None
+            member = content[EMBEDDED]
+            # As dualfit writes it: whole, and neither compressed nor kept in another file.
+            is_plain = member.id.get_offset() is not None and member.nbytes <= size
+            return bytes(member[()].tobytes()) if is_plain else None
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         raise _damaged(name, error) from None
 
 

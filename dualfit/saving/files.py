@@ -19,10 +19,11 @@ FORMULA = r"^(?:[\t\r]|\s*[=@+-])"
 NUMBER = r"\s*[+-][\d.,\s%]*(?:[eE][+-]?\d+)?\s*"
 
 
-def check_path(label: str, value: Any) -> Path:
-    """Check an argument that names a file."""
-    if not isinstance(value, str | os.PathLike) or not Path(value).name or "\0" in str(value):
-        raise refuse(label, "the path of a file", value)
+def check_path(label: str, value: Any, kind: str = "file") -> Path:
+    """Check an argument that names a file or a folder."""
+    is_path = isinstance(value, str | os.PathLike) and "\0" not in str(value)
+    if not is_path or (kind == "file" and not Path(value).name):
+        raise refuse(label, f"the path of a {kind}", value)
     return Path(value).expanduser()
 
 

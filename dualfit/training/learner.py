@@ -132,6 +132,10 @@ class Learner:
             for shape, output in zip(shapes, outputs, strict=True)
         )
 
+    def forget_targets(self) -> None:
+        """Drop what it knows of the targets, as the model's outputs have changed."""
+        self.target_shapes, self.columns.targets = None, {}
+
     def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape]:
         """Return the shape of a row of each output."""
         outputs = (

@@ -293,13 +293,12 @@ def test_to_categorical():
         ("class Mine(dualfit.Model): train_step = None", "add_loss"),
         ("dualfit.ops.while_loop", "Python loop"),
         ("dualfit.Sequential(dtype='mixed_float16')", "mixed precision"),
-        ("from dualfit.datasets import mnist", "downloads nothing"),
-        ("dualfit.utils.get_file", "downloads nothing"),
-        ("dualfit.data.Dataset", "Pass them to fit"),
+        ("from dualfit import applications", "no pretrained weights"),
+        ("dualfit.data.Dataset", "fit takes it as it is"),
     ],
 )
 def test_what_is_left_out_says_what_to_do_instead(code, advice):
-    with pytest.raises(SettingError, match=advice):
+    with pytest.raises(dualfit.DualfitError, match=advice):
         exec(code)
 
 

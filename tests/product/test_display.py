@@ -80,7 +80,9 @@ def test_a_summary_keeps_names_as_text(capsys):
     text = capsys.readouterr().out
     assert re.search(r"inner/\[red\]<b>\\x1b\[2J +Dense, relu +\(None, 4\) +16", text)
     assert "Total params: 21 (16 trainable)" in text
-    assert "<b>\x1b" not in dualfit.models.summary.summarize(model)._repr_html_()
+    assert (
+        "<b>\x1b" not in dualfit.models.summary.summarize(model, False, False, None)._repr_html_()
+    )
 
 
 @pytest.mark.needs("torch", "ipykernel")
@@ -141,3 +143,54 @@ def test_pictures_take_and_return_axes():
     assert [len(line.get_xdata()) for line in (*losses.lines, gaps.lines[0])] == [6, 6, 6]
     figure.savefig("picture.png")
     pyplot.close("all")
+
+
+@pytest.mark.needs("matplotlib")
+@pytest.mark.parametrize(
+    ("last", "loss"),
+    [
+        (lambda: Dense(1, "sigmoid"), "binary_crossentropy"),
+        (lambda: Dense(1), dualfit.losses.BinaryCrossentropy(from_logits=True)),
+        (lambda: Dense(2, "softmax"), "sparse_categorical_crossentropy"),
+    ],
+)
+def test_a_classifier_is_drawn_as_a_boundary_or_a_matrix(last, loss):
+    from matplotlib import pyplot
+
+    x, _ = regression()
+    for features in (2, 3):
+        model = Sequential([dualfit.Input((features,)), last()])
+        model.compile("sgd", loss)
+        kernel, bias = (np.zeros_like(weight) for weight in model.get_weights())
+        kernel[0, -1], bias[-1] = 1, -0.5  # class 1 beyond x[:, 0] = 0.5
+        model.set_weights([kernel, bias])
+        axes = model.plot(x[:, :features], x[:, 0] > 0)
+        if features == 2:
+            edge = next(each for each in axes.collections if getattr(each, "filled", 1) is False)
+            np.testing.assert_allclose(edge.get_paths()[0].vertices[:, 0], 0.5, atol=0.02)
+        else:
+            counts = [
+                np.sum(x[:, 0] <= 0),
+                0,
+                np.sum(abs(x[:, 0] - 0.25) < 0.25),
+                np.sum(x[:, 0] > 0.5),
+            ]
+            assert [int(text.get_text()) for text in axes.texts] == counts
+    pyplot.close("all")
+
+
+@pytest.mark.needs("matplotlib")
+@pytest.mark.parametrize("rankdir", ["TB", "LR"])
+def test_plot_model_draws_each_layer_apart_and_each_connection(rankdir):
+    from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
+
+    a, b, shared = dualfit.Input((3,)), dualfit.Input((3,)), Dense(3, name="$\\again$")
+    joined = dualfit.layers.concatenate([shared(Dense(3)(shared(a))), Dense(2)(b), a])
+    model = dualfit.Model([a, b], Dense(1)(joined))
+    figure = dualfit.utils.plot_model(model, "model.png", True, True, True, rankdir)
+    patches = figure.axes[0].patches
+    boxes = [each.get_bbox() for each in patches if isinstance(each, FancyBboxPatch)]
+    assert len(boxes) == len(model.layers)
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert sum(isinstance(each, FancyArrowPatch) for each in patches) == 8
+    assert Path("model.png").read_bytes().startswith(b"\x89PNG")

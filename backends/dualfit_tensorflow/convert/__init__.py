@@ -2,7 +2,7 @@
 
 from dualfit_tensorflow.convert.build import build
 from dualfit_tensorflow.convert.describe import describe
-from dualfit_tensorflow.convert.files import read, read_weights, write_weights
+from dualfit_tensorflow.convert.files import read, read_weights, to_hdf5, write_weights
 from dualfit_tensorflow.convert.script import write_script
 from dualfit_tensorflow.convert.trace import trace
 
@@ -11,6 +11,7 @@ __all__ = [
     "describe",
     "read",
     "read_weights",
+    "to_hdf5",
     "trace",
     "write_script",
     "write_weights",

@@ -1,13 +1,17 @@
 """Reading and writing Keras's own files, through Keras."""
 
 import contextlib
+import io
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import h5py
 import keras
+import numpy as np
+from keras.src.legacy.saving.legacy_h5_format import save_model_to_hdf5
 
 from dualfit.errors import FileError
 from dualfit.graph.checks import Array
@@ -43,6 +47,17 @@ def write_weights(blueprint: Blueprint, path: Path) -> None:
         build(blueprint).save(whole := Path(folder, "model.keras"))
         with zipfile.ZipFile(whole) as archive:
             path.write_bytes(archive.read("model.weights.h5"))
+
+
+def to_hdf5(blueprint: Blueprint, extras: Mapping[str, bytes]) -> bytes:
+    """Return the content of a whole model's .h5 file, with some more entries that Keras ignores."""
+    content = io.BytesIO()
+    with h5py.File(content, "w") as file:
+        # What keras.saving.save_model calls; that takes only a path, which HDF5 would write itself.
+        save_model_to_hdf5(build(blueprint), file)
+        for name, extra in extras.items():
+            file[name] = np.frombuffer(extra, np.uint8)
+    return content.getvalue()
 
 
 @contextlib.contextmanager
