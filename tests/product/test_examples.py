@@ -28,6 +28,10 @@ KERAS_SCRIPTS = {
     "imbalanced": (0.7, 1),
     "autoencoder": (0.35, 0.7),
     "quantiles": (0.72, 0.88),
+    "convolution": (0.95, 1),
+    "forecast": (0.08, 0.2),
+    "sentiment": (0.97, 1),
+    "recommender": (0.3, 0.45),
 }
 
 
@@ -55,7 +59,7 @@ def test_a_tutorial(name, backend, output_of, monkeypatch):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(n, marks=pytest.mark.needs(*["tensorflow"] * (n == "binary")))
+        pytest.param(n, marks=pytest.mark.needs(*["tensorflow"] * (n in ("binary", "sentiment"))))
         for n in KERAS_SCRIPTS
     ],
 )
