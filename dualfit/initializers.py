@@ -199,6 +199,7 @@ def _by_name(name: str, label: str) -> Initializer:
 
 
 def _check(label: str, value: Any) -> Initializer | str:
+    value = "glorot_uniform" if value is None else value  # as in Keras, even for a bias
     initializer = get(value, label)
     return value if isinstance(value, str) else initializer  # a name prints as it was written
 

@@ -14,7 +14,7 @@ from dualfit.graph.checks import Array, Shape
 from dualfit.graph.lowering import op_name
 from dualfit.graph.tensors import Tensor
 from dualfit.losses import Loss
-from dualfit.losses.probabilistic import Crossentropy
+from dualfit.losses.probabilistic import Categorical, Crossentropy
 from dualfit.ops.nn import SELU_ALPHA, SELU_SCALE
 
 L = TypeVar("L", bound=int | None)
@@ -42,6 +42,11 @@ def target_shape(y: Source, loss: Loss | None, output: Shape, as_given: bool = F
 
     For users' code, that is `as_given`: it may well count on a last axis of 1, or on none.
     """
+    if isinstance(loss, Categorical) and loss.built_in and output[-1:] in ((), (1,)):
+        raise SettingError(
+            f"{type(loss).__name__} needs a unit for each class, but the model has one output. "
+            "For two classes use Dense(1, 'sigmoid') with 'binary_crossentropy'."
+        )
     wanted, given = usual_shape(loss, output), () if y.flat else y.shape
     if as_given and (wanted == (*given, 1) or given == (*wanted, 1)):
         return given

@@ -1,7 +1,6 @@
 """Checking that a cross-entropy is given what it expects: probabilities, or else logits."""
 
 from dualfit.activations import BY_NAME
-from dualfit.errors import SettingError
 from dualfit.graph.lowering import layer_of, op_name
 from dualfit.graph.tensors import Tensor
 from dualfit.losses import Loss
@@ -40,11 +39,6 @@ def split_head(loss: Loss | None, output: Tensor) -> tuple[str | None, Tensor]:
     """Return the activation that a cross-entropy takes over, if any, and what it is given."""
     if not isinstance(loss, Crossentropy) or not loss.built_in:
         return None, output
-    if isinstance(loss, Categorical) and output.dims[1:][-1:] in ((), (1,)):
-        raise SettingError(
-            f"{type(loss).__name__} needs a unit for each class, but the model has one output. "
-            "For two classes use Dense(1, 'sigmoid') with 'binary_crossentropy'."
-        )
     return logits_behind(output) or (None, output)
 
 
