@@ -35,8 +35,8 @@ class Exchangeable(Network):
         return json.dumps(describing.describe(self.learner), **options)
 
     @classmethod
-    def from_config(cls, config: Any, *, backend: Backend | None = None) -> Any:
-        """Build an untrained model from the result of `get_config`."""
+    def from_config(cls, config: Any, custom_objects: Any = None, *, backend: Backend | None = None) -> Any:
+        """Build an untrained model from the result of `get_config`. It needs no `custom_objects`."""
         from dualfit.models.loading import from_config  # which builds on this class
 
         return from_config(config, backend)
