@@ -1,12 +1,34 @@
-"""The little of `keras.backend` that has a meaning here. Arithmetic is in `dualfit.ops`."""
+"""What has a meaning here of `keras.backend`, from which older programs also take arithmetic."""
 
 import gc
+from typing import Any
 
+from dualfit import ops
 from dualfit.graph import checks, unsupported
+from dualfit.graph.tensors import Value
+from dualfit.ops.nn import EPSILON
 from dualfit.trainer import backend_name, choose_backend
 
-__all__ = ["backend", "clear_session", "epsilon", "floatx", "image_data_format"]
-__getattr__ = unsupported.explain(__name__)
+__all__ = [
+    "backend",
+    "clear_session",
+    "epsilon",
+    "floatx",
+    "get_value",
+    "image_data_format",
+    "int_shape",
+    "set_value",
+]
+# Those whose arguments mean the same in `dualfit.ops`.
+_OPS = (
+    "abs cast clip cos equal exp greater greater_equal less less_equal log max maximum mean min "
+    "minimum not_equal ones_like reshape round shape sigmoid sign sin softmax softplus sqrt square "
+    "std sum tanh var zeros_like"
+)
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(ops, name) if name in _OPS.split() else unsupported.explain(__name__)(name)
 
 
 @checks.strict
@@ -26,7 +48,7 @@ def backend() -> str:
 
 def epsilon() -> float:
     """Return the small number that keeps Keras's formulas from dividing by zero."""
-    return 1e-7
+    return EPSILON
 
 
 def floatx() -> str:
@@ -37,3 +59,18 @@ def floatx() -> str:
 def image_data_format() -> str:
     """Return the layout of images."""
     return "channels_last"
+
+
+def int_shape(x: Value) -> tuple[int | None, ...]:
+    """Return a tensor's shape, with None for the number of rows."""
+    return tuple(x.shape)
+
+
+def get_value(x: Any) -> Any:
+    """Return the value of a weight, or of an optimizer's learning rate or count of steps."""
+    return x.numpy()
+
+
+def set_value(x: Any, value: Any) -> None:
+    """Assign to a weight, or to an optimizer's learning rate."""
+    x.assign(value)

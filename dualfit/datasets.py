@@ -20,7 +20,7 @@ from dualfit.models.line import Line
 from dualfit.optimizers import SGD, Adam, Optimizer
 
 __all__ = ["Recipe", "Tutorial", "load", "names"]
-__getattr__ = keras_helpers.reach(__name__)
+__getattr__ = keras_helpers.module_getattr(__name__)
 keras_helpers.allow_imports_from(__name__, keras_helpers.DATASETS)
 
 

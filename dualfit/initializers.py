@@ -207,6 +207,12 @@ def _check(label: str, value: Any) -> Initializer | str:
 AnyInitializer = Annotated[Initializer | str, _check]
 
 
+# Keras's other names for them.
+zeros, ones, constant, orthogonal = Zeros, Ones, Constant, Orthogonal
+random_normal, random_uniform, truncated_normal = RandomNormal, RandomUniform, TruncatedNormal
+glorot_normal, glorot_uniform, variance_scaling = GlorotNormal, GlorotUniform, VarianceScaling
+he_normal, he_uniform, lecun_normal, lecun_uniform = HeNormal, HeUniform, LecunNormal, LecunUniform
+
 __all__ = [
     "Constant",
     "GlorotNormal",

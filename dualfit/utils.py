@@ -21,7 +21,7 @@ __all__ = [
     "set_random_seed",
     "to_categorical",
 ]
-__getattr__ = keras_helpers.reach(__name__)
+__getattr__ = keras_helpers.module_getattr(__name__)
 
 
 @checks.strict

@@ -59,7 +59,7 @@ INNER = """
     non_trainable_variables nonlinearity refresh forget_traces
     takes_mask has_own_mask_rule forget_losses own_functions open_lengths spelled_out outputs_like
     has_native_form masked portable slot_start rate_count at has_hook batch_interval undraw
-    momentum_decay momentum_product
+    momentum_decay momentum_product follow catch_up counted
 """
 BASES = ("Exchangeable", "Network", "_DenseEstimator")  # whose methods are listed with their heir
 

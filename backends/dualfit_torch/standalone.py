@@ -127,18 +127,19 @@ class KerasRNN(nn.Module):
         x: Tensor,
         initial_state: list[Tensor] | None = None,
         mask: Tensor | None = None,
-        input_masks: Tensor | None = None,
-        state_masks: Tensor | None = None,
+        input_dropout: Tensor | None = None,
+        state_dropout: Tensor | None = None,
     ) -> Any:
         if self.go_backwards:
             x, mask = x.flip(1), None if mask is None else mask.flip(1)
         zeros = x.new_zeros(len(x), self.units)
         states = initial_state or [zeros] * (2 if self.gates == 4 else 1)
-        plain = self.is_plain and mask is None and state_masks is None
+        plain = self.is_plain and mask is None and state_dropout is None
         if plain and self.gates == 4 and x.is_cpu and x.dtype == torch.float32:
             output, states = self.fused_lstm(x, states)
         else:
-            output, states = self.loop(x, states, mask, input_masks, state_masks)
+            dropouts = (input_dropout, state_dropout)
+            output, states = self.loop(x, states, mask, *dropouts)
         return (output, *states) if self.return_state else output
 
     def fused_lstm(self, x: Tensor, states: list[Tensor]) -> tuple[Tensor, Any]:
@@ -155,17 +156,18 @@ class KerasRNN(nn.Module):
         x: Tensor,
         states: Any,
         mask: Any,
-        input_masks: Any,
-        state_masks: Any,
+        input_dropout: Any,
+        state_dropout: Any,
     ) -> tuple[Tensor, Any]:
         bias: Any = self.bias
-        two = self.reset_after and bias is not None
-        bias, state_bias = bias.unbind() if two else (bias, None)
-        driven = self.product(x.transpose(0, 1), self.weight_ih, bias, input_masks)
+        has_two = self.reset_after and bias is not None
+        bias, state_bias = bias.unbind() if has_two else (bias, None)
+        x = x.transpose(0, 1)
+        driven = self.product(x, self.weight_ih, bias, input_dropout)
         output = zeros = torch.zeros_like(states[0])
         outputs = []
         for step, own in enumerate(driven.unbind()):
-            new = self.step(own, states, state_bias, state_masks)
+            new = self.step(own, states, state_bias, state_dropout)
             if mask is None:
                 output, states = new[0], new
             else:
@@ -188,10 +190,11 @@ class KerasRNN(nn.Module):
         if self.gates == 1:
             return [self.activation(driven + fed_back)]
         if self.gates == 4:
-            enter, forget, candidate, show = (driven + fed_back).chunk(4, -1)
-            new = self.gate(enter) * self.activation(candidate)
-            cell = self.gate(forget) * states[1] + new
-            return [self.gate(show) * self.activation(cell), cell]
+            parts = (driven + fed_back).chunk(4, -1)
+            input_gate, forget_gate, candidate, output_gate = parts
+            new = self.gate(input_gate) * self.activation(candidate)
+            cell = self.gate(forget_gate) * states[1] + new
+            return [self.gate(output_gate) * self.activation(cell), cell]
         to_gates, to_new = torch.split(driven, [2 * units, units], -1)
         h_gates, h_new = torch.split(fed_back, [2 * units, units], -1)
         update, reset = self.gate(to_gates + h_gates).chunk(2, -1)

@@ -24,7 +24,7 @@ class History:
     epoch: list[int] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
     error: DivergenceError | None = None
-    validation_epochs: Sequence[int] | None = None  # those that were planned, unless all were
+    planned_epochs: dict[str, Sequence[int]] | None = None  # of values that not every epoch has
 
     def __repr__(self) -> str:
         last = [
@@ -48,9 +48,7 @@ class History:
         return found
 
     def _epochs(self, name: str) -> Sequence[int]:
-        if self.validation_epochs is not None and name.startswith("val_"):
-            return self.validation_epochs
-        return self.epoch
+        return (self.planned_epochs or {}).get(name, self.epoch)
 
     def truncate(self, epochs: int) -> None:
         """Keep only the first epochs."""

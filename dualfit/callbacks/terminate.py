@@ -1,5 +1,7 @@
 """Letting a fit that blows up end quietly."""
 
+from collections.abc import Iterable
+
 from dualfit.callbacks.base import Callback
 from dualfit.graph import checks
 
@@ -14,3 +16,8 @@ class TerminateOnNaN(Callback):
     @checks.strict
     def __init__(self, raise_error: bool = False) -> None:
         self.raise_error = checks.flag("raise_error", raise_error)
+
+
+def tolerates_divergence(callbacks: Iterable[Callback]) -> bool:
+    """Whether a blow-up is to be shown, and not raised."""
+    return any(isinstance(each, TerminateOnNaN) and not each.raise_error for each in callbacks)

@@ -185,13 +185,18 @@ class Part:
             yield Window(self.examples.take(span), of_whole.reshape(-1, rows.size)[:, :count])
 
 
+def batch_count(rows: int, batch: int) -> int:
+    """Return how many batches some rows make, counting a short last one."""
+    return -(-rows // batch)
+
+
 def batched(orders: Array, batch: int) -> tuple[Array, Array]:
     """Cut each line of row numbers into batches. Return them, and how many rows of each are real.
 
     A short last batch is padded with its own last row, so that padding is as tame as the data.
     """
     lines, count = orders.shape
-    steps = -(-count // batch)
+    steps = batch_count(count, batch)
     sizes = np.full((lines, steps), batch)
     if missing := steps * batch - count:
         orders = np.concatenate([orders, orders[:, -1:].repeat(missing, 1)], 1)

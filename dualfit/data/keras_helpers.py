@@ -36,7 +36,7 @@ _HELPERS = [
 ]
 
 
-def reach(module: str) -> Callable[[str], Any]:
+def module_getattr(module: str) -> Callable[[str], Any]:
     """Return a `__getattr__` for one of the public modules."""
 
     def find(name: str) -> Any:
@@ -69,4 +69,4 @@ def allow_imports_from(parent: str, names: Iterable[str]) -> None:
     """Let `from dualfit.datasets.mnist import load_data` work, without a file for each name."""
     for name in names:
         module = sys.modules[f"{parent}.{name}"] = types.ModuleType(f"{parent}.{name}")
-        vars(module)["__getattr__"] = reach(module.__name__)
+        vars(module)["__getattr__"] = module_getattr(module.__name__)

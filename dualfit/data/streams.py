@@ -1,7 +1,7 @@
 """Data that arrives in batches: from tf.data, a DataLoader, a PyDataset or a generator."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,10 @@ from dualfit.graph.trees import Tree, leaves, refill
 # Batches are joined up to these limits, so that a backend takes many steps a call.
 MAX_JOINED, MAX_JOINED_VALUES = 256, 2**22
 _ENDLESS = -1  # the cardinality of a tf.data.Dataset that repeats for ever
+
+
+class NoBatchesError(DataError):
+    """A source gave nothing."""
 
 
 class Batches(NamedTuple):
@@ -76,6 +80,11 @@ class Stream:
             )
         return length
 
+    @property
+    def epoch_steps(self) -> int | None:
+        """How many batches an epoch has, if that is known."""
+        return self.steps or self.length
+
     def peek(self) -> Batches:
         """Return the first batch, without using it up."""
         if self._is_indexed:
@@ -85,13 +94,13 @@ class Stream:
             found = list(itertools.islice(rest, 1))
             self._pass = itertools.chain(found, rest)
         if not found:
-            raise self.empty()
+            raise self.empty_error()
         return _joined([self._read(found[0], 0)], 0)
 
-    def empty(self) -> DataError:
+    def empty_error(self) -> NoBatchesError:
         """Return the error for a source that gives nothing."""
         spent = isinstance(self.source, Iterator)
-        return DataError(
+        return NoBatchesError(
             f"{self.label} gives no batches. "
             + (
                 "A generator can be read only once: make a new one, let it loop for ever and pass "
@@ -126,27 +135,27 @@ class Stream:
 
     def _epoch(self, number: int) -> Iterator[Any]:
         self._tell("on_epoch_begin")
-        before = self._taken
-        yield from self._take(number)
-        if before and self._taken == before:  # the last epoch ended just where its pass did
+        count = yield from self._take(number)
+        if not count and self._taken:  # the last epoch ended just where its pass did
             self.rewind()
-            before = 0
-            yield from self._take(number)
-        count = self._taken - before
+            count = yield from self._take(number)
         if self.steps and 0 < count < self.steps:
             warn(
                 f"{self.label} ran out of data before {self.steps_label}={self.steps}, so an epoch "
                 f"is cut short, as in Keras. Leave {self.steps_label} out, or repeat the data."
             )
-        if count != self.steps or self._taken == self.length:
+        pass_goes_on = count == self.steps and self._taken != self.length
+        if not pass_goes_on:
             self.rewind()
         self._tell("on_epoch_end")
 
-    def _take(self, number: int) -> Iterator[Any]:
-        self._pass = self._pass or self._new_pass(number)
+    def _take(self, number: int) -> Generator[Any, None, int]:
+        """Yield an epoch's share of the present pass, and return how many batches that was."""
+        self._pass, before = self._pass or self._new_pass(number), self._taken
         for batch in itertools.islice(self._pass, self.steps):
             self._taken += 1
             yield batch
+        return self._taken - before
 
     def _new_pass(self, number: int) -> Iterator[Any]:
         if not self._is_indexed:

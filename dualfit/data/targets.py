@@ -92,7 +92,10 @@ def check_values(
         return f"{y.label} holds the label {values[row, column]:g} at {where}, but {rule}."
 
     if isinstance(loss, losses.SparseCategoricalCrossentropy):
-        if (wrong := (values < 0) | (values >= classes) | (values != np.floor(values))).any():
+        wrong = (values < 0) | (values >= classes) | (values != np.floor(values))
+        if loss.ignore_class is not None:
+            wrong &= values != loss.ignore_class
+        if wrong.any():
             rule = (
                 f"with {classes} outputs, labels must be whole numbers from 0 to {classes - 1}. "
                 "Number the classes from 0, and give the last layer a unit for each"

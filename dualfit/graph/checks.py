@@ -11,7 +11,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dualfit.errors import SettingError, TracingError, nearest
+from dualfit.errors import SettingError, TracingError, nearest, warn
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -23,6 +23,7 @@ MAX_WIDTH = 2**20
 # Keras arguments that dualfit has no use for, and what to do instead.
 _INSTEAD = {
     "lr": "Write learning_rate.",
+    "weighted_metrics": "Use metrics; or give sample_weight to a metric's update_state by hand.",
     "dtype": "Pass dtype to the model: it holds for the whole model.",
     "decay": "Pass a schedule from dualfit.optimizers.schedules as learning_rate.",
 }
@@ -42,6 +43,9 @@ def strict(function: Callable[P, T], other_names: Mapping[str, str] = {}) -> Cal
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
         if kwargs.get("dtype", 0) is None and "dtype" not in known:
             del kwargs["dtype"]  # subclasses hand Keras's default on
+        if "decay" in kwargs and "learning_rate" in known:
+            del kwargs["decay"]
+            warn(f"decay has no effect, as in Keras 3. {_INSTEAD['decay']}")
         for other, name in other_names.items():
             if other in kwargs and name not in kwargs:
                 kwargs[name] = kwargs.pop(other)

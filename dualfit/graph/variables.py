@@ -12,7 +12,7 @@ from dualfit.graph.checks import Array, Shape
 from dualfit.graph.context import active_trace
 from dualfit.graph.randomness import draw_seed, generator
 from dualfit.graph.shapes import MAX_VALUES
-from dualfit.graph.tensors import OPS, Operators, Tensor, Value
+from dualfit.graph.tensors import OPS, EagerTensor, Operators, Tensor, Value
 
 _UNUSED: Any = None
 
@@ -213,7 +213,7 @@ class Variable(Operators):
 
     def operate(self, name: str, *operands: Value) -> Value:
         if name == "get_item" and not _symbolic(operands):
-            return self.__array__()[operands[1]]
+            return self.__array__().view(EagerTensor)[operands[1]]
         return super().operate(name, *operands)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Value:

@@ -178,4 +178,4 @@ __all__ = [
     "multiply",
     "subtract",
 ]
-__getattr__ = keras_helpers.reach(__name__)
+__getattr__ = keras_helpers.module_getattr(__name__)

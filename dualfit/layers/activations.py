@@ -126,7 +126,7 @@ class Softmax(_Fixed):
         if mask is mask_of(inputs):
             if min(check_axes(self.axis, inputs.ndim)) >= mask.ndim:  # each step has its own
                 return ops.softmax(inputs, self.axis)
-            mask = masks.lined_up(mask, inputs)
+            mask = masks.broadcastable(mask, inputs)
         return ops.where(mask, masks.softmax(inputs, mask, self.axis), 0.0)
 
 

@@ -32,7 +32,7 @@ class MultiHeadAttention(BuiltIn):
     Call it as `layer(query, value)`, where both are (rows, steps, features); `key` defaults to
     `value`. Masked steps of `value` get no attention, nor do those where an `attention_mask` of
     (rows, query steps, value steps) is 0, nor with `use_causal_mask=True` any later than the
-    query's. With `return_attention_scores=True`, the shares follow the output.
+    query's. With `return_attention_scores=True`, those weights follow the output.
     """
 
     num_heads: Width
@@ -89,8 +89,8 @@ class MultiHeadAttention(BuiltIn):
                 f"{self.label} takes shapes of (rows, steps, features), with as many keys as "
                 f"values, but gets {shapes}."
             )
-        for name, shape in shapes.items() if self.built else ():
-            if shape[-1] != (before := self.build_shape[f"{name}_shape"])[-1]:
+        for name, shape in shapes.items():
+            if self.built and shape[-1] != (before := self.build_shape[f"{name}_shape"])[-1]:
                 raise SettingError(
                     f"{self.label} has weights for a {name} of shape {before}, but would get "
                     f"{shape} here. Use a new layer."
@@ -131,15 +131,15 @@ class MultiHeadAttention(BuiltIn):
             self._project("key", key, False),
         )
         scores = ops.einsum(f"{queries},{keys}->{pairs}", *projected)
-        mask = self._joined(allowed, len(pairs), axes)
-        shares = masks.softmax(scores, mask, -1 if axes == 1 else tuple(range(-axes, 0)))
+        mask = self._joined(allowed, scores.shape, axes)
+        weights = masks.softmax(scores, mask, -1 if axes == 1 else tuple(range(-axes, 0)))
         # A query that may attend to nothing gets the mean of all, but in Keras's other path, zeros.
         if mask is not None and (self.dropout or return_attention_scores or query.ndim > 3):
-            shares = ops.where(mask, shares, 0.0)
-        used = random.dropout(shares, self.dropout, seed=self._seeds) if training else shares
+            weights = ops.where(mask, weights, 0.0)
+        used = random.dropout(weights, self.dropout, seed=self._seeds) if training else weights
         mixed = ops.einsum(f"{pairs},{keys}->{queries}", used, self._project("value", value))
         output = masks.attached(self._project("output", mixed), query_mask, ())
-        return (output, shares) if return_attention_scores else output
+        return (output, weights) if return_attention_scores else output
 
     def compute_mask(self, inputs: Value, previous_mask: Value = None) -> Value:
         return previous_mask
@@ -161,12 +161,19 @@ class MultiHeadAttention(BuiltIn):
         attending = "".join(queries[axis] for axis in axes)
         return queries, keys, apart + attending + attending.upper(), len(axes)
 
-    def _joined(self, allowed: list[Value], rank: int, axes: int) -> Value:
+    def _joined(self, allowed: list[Value], scores: OpenShape, axes: int) -> Value:
         """Return one mask that broadcasts against the scores, or None."""
         lined_up = []
         for mask in (ops.cast(each, "bool") for each in allowed):
-            while mask.ndim < rank:
+            given = tuple(mask.shape)
+            while mask.ndim < len(scores):
                 mask = ops.expand_dims(mask, max(0, mask.ndim - 2 * axes))
+            pairs = zip(mask.shape, scores, strict=False)
+            if mask.ndim > len(scores) or any(a not in (b, 1, None) and b for a, b in pairs):
+                raise SettingError(
+                    f"{self.label} has scores of shape {tuple(scores)}, which a mask of shape "
+                    f"{given} does not fit. An attention_mask is (rows, query steps, value steps)."
+                )
             lined_up.append(mask)
         return functools.reduce(ops.logical_and, lined_up) if lined_up else None
 
@@ -179,7 +186,7 @@ class _AsMatrix(initializers.Adjusted):
         self.input_axes = input_axes
 
     def draw(self, shape: Shape, random: "np.random.Generator") -> Array:
-        if not hasattr(self, "seed"):
+        if not hasattr(self, "seed"):  # a constant, which has the weight's own shape
             return self.rule.draw(shape, random)
         inputs = math.prod(shape[: self.input_axes])
         return self.rule.draw((inputs, math.prod(shape) // inputs), random).reshape(shape)

@@ -24,6 +24,7 @@ from dualfit.graph.tracing import call_users, is_tensor, is_users
 from dualfit.graph.trees import Tree, leaves, map_leaves
 from dualfit.graph.variables import Variable
 from dualfit.layers import masks
+from dualfit.layers.pipelines import mappable
 from dualfit.regularizers import AnyRegularizer
 
 MAX_LAYERS = 1000
@@ -330,6 +331,7 @@ class Layer(Description, abstract=True):
 
     # Calling.
 
+    @mappable
     def __call__(self, *args: Any, **kwargs: Any) -> Tree:
         self._check_initialized()
         args, kwargs = self._arguments(args, kwargs)
@@ -464,7 +466,9 @@ class Layer(Description, abstract=True):
 
     def _penalize_activity(self, outputs: Tree) -> None:
         penalty = self.settings["activity_regularizer"]
-        for output in leaves(outputs) if penalty else ():
+        if penalty is None:
+            return
+        for output in leaves(outputs):
             total = (
                 penalty(output) if is_built_in(penalty) else call_users(penalty, penalty, output)
             )

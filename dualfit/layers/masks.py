@@ -44,14 +44,14 @@ def kept(new: Value, old: Value) -> Value:
     return attached(new, mask_of(old), ())
 
 
-def lined_up(mask: Value, x: Value) -> Value:
+def broadcastable(mask: Value, x: Value) -> Value:
     """Return a mask that broadcasts against its tensor."""
     return ops.expand_dims(ops.cast(mask, "bool"), list(range(ops.ndim(mask), x.ndim)))
 
 
 def filled(x: Value, mask: Value, fill: Value) -> Value:
     """Return a tensor with other values at its masked steps."""
-    return x if mask is None else ops.where(lined_up(mask, x), x, fill)
+    return x if mask is None else ops.where(broadcastable(mask, x), x, fill)
 
 
 def softmax(x: Value, mask: Value, axis: Any) -> Value:

@@ -150,7 +150,7 @@ class GlobalAveragePooling1D(_GlobalAveragePooling):
             return super().call(inputs)
         self.check_input(tuple(inputs.shape))
         total = ops.sum(masks.filled(inputs, mask, 0.0), 1, self.keepdims)
-        steps = ops.sum(ops.cast(masks.lined_up(mask, inputs), total.dtype), 1, self.keepdims)
+        steps = ops.sum(ops.cast(masks.broadcastable(mask, inputs), total.dtype), 1, self.keepdims)
         return total / ops.maximum(steps, 1.0)
 
 

@@ -17,6 +17,7 @@ from dualfit.graph.shapes import Dims, OpenShape, check_axes
 from dualfit.graph.tensors import EagerTensor, Tensor, Value
 from dualfit.graph.variables import Variable
 from dualfit.layers.builtin import BuiltIn
+from dualfit.layers.pipelines import mappable
 
 # A column whose deviation is less than this share of its mean varies only by rounding.
 ROUNDING = 4 * np.finfo(np.float64).eps
@@ -117,6 +118,7 @@ class Normalization(BuiltIn):
     def _axes(self, rank: int) -> list[int]:
         return sorted(check_axes(self.axis or (), rank))
 
+    @mappable
     def __call__(self, *args: Any, **kwargs: Any) -> Value:
         if len(args) != 1 or active_trace() or isinstance(args[0], Tensor):
             return super().__call__(*args, **kwargs)

@@ -92,9 +92,11 @@ class Recurrent(BuiltIn, abstract=True):
         self.recurrent_kernel = self._add_weight(
             "recurrent_kernel", (self.units, width), "recurrent"
         )
-        if self.use_bias:  # with reset_after, one for the input and one for the state
-            two = self.settings.get("reset_after")
-            self.bias = self._add_weight("bias", (2, width) if two else (width,))
+        if self.use_bias:
+            self.bias = self._add_weight("bias", self._bias_shape())
+
+    def _bias_shape(self) -> Shape:
+        return (self.gates * self.units,)
 
     def call(  # type: ignore[override]
         self,
@@ -111,12 +113,14 @@ class Recurrent(BuiltIn, abstract=True):
         # As in Keras, each gate has masks of its own only if the state has dropout.
         by_gate = self.recurrent_dropout and self.gates > 1
         if training and self.dropout and by_gate:
-            extras["input_masks"] = self._dropout_masks(x, self.gates, x.shape[-1], self.dropout)
+            extras["input_dropout"] = self._dropout_factors(
+                x, self.gates, x.shape[-1], self.dropout
+            )
         elif training and self.dropout:
-            x = x * self._dropout_masks(x, 1, x.shape[-1], self.dropout)
+            x = x * self._dropout_factors(x, 1, x.shape[-1], self.dropout)
         if training and self.recurrent_dropout:
             rate = self.recurrent_dropout
-            extras["state_masks"] = self._dropout_masks(x, self.gates, self.units, rate)
+            extras["state_dropout"] = self._dropout_factors(x, self.gates, self.units, rate)
         if x.shape[1] is None:  # no step is taken, but a file must hold the user's functions
             for activation in self.activations:
                 activations.apply(activation, self._zero_state(x))
@@ -141,7 +145,7 @@ class Recurrent(BuiltIn, abstract=True):
             )
         return mask
 
-    def _dropout_masks(self, x: Value, count: int, width: int, rate: float) -> Value:
+    def _dropout_factors(self, x: Value, count: int, width: int, rate: float) -> Value:
         """Return (rows, count, width) factors. They are the same at every step."""
         return random.dropout_factors((ops.shape(x)[0], count, width), rate, x.dtype, self._seeds)
 
@@ -171,33 +175,33 @@ class Recurrent(BuiltIn, abstract=True):
         training: bool,
         initial_state: list[Value] | None = None,
         mask: Value = None,
-        input_masks: Value = None,
-        state_masks: Value = None,
+        input_dropout: Value = None,
+        state_dropout: Value = None,
     ) -> Tree:
         output = zeros = self._zero_state(inputs)
         states, outputs = initial_state or [zeros] * self.state_count, []
-        driven = self._product(inputs, self.kernel, input_masks)
+        driven = self._product(inputs, self.kernel, input_dropout)
         if self.bias is not None:
             driven = driven + (self.bias[0] if self.bias.ndim == 2 else self.bias)
         for step in range(inputs.shape[1])[:: -1 if self.go_backwards else 1]:
-            new, real = self._step(driven[:, step], states, state_masks), _at(mask, step)
+            new, real = self._step(driven[:, step], states, state_dropout), _at(mask, step)
             output = masks.filled(new[0], real, zeros if self.zero_output_for_mask else output)
             states = [masks.filled(own, real, old) for own, old in zip(new, states, strict=True)]
             outputs.append(output)
         output = ops.stack(outputs, 1) if self.return_sequences else output
         return (output, *states) if self.return_state else output
 
-    def _product(self, x: Value, kernel: Value, gate_masks: Value) -> Value:
+    def _product(self, x: Value, kernel: Value, dropout: Value) -> Value:
         """Multiply by a kernel. Under dropout, each of its gates sees x through its own mask."""
-        if gate_masks is None:
+        if dropout is None:
             return ops.matmul(x, kernel)
         by_gate = ops.reshape(kernel, (x.shape[-1], -1, self.units))
         steps = "s" * (x.ndim - 2)
-        seen = ops.expand_dims(x, -2) * (gate_masks[:, None] if steps else gate_masks)
+        seen = ops.expand_dims(x, -2) * (dropout[:, None] if steps else dropout)
         found = ops.einsum(f"r{steps}gf,fgu->r{steps}gu", seen, by_gate)
         return ops.reshape(found, (-1, *x.shape[1:-1], kernel.shape[-1]))
 
-    def _step(self, driven: Value, states: list[Value], state_masks: Value) -> list[Value]:
+    def _step(self, driven: Value, states: list[Value], state_dropout: Value) -> list[Value]:
         """Return the next states, the first being the output. `driven` is the input's part."""
         raise NotImplementedError
 
@@ -216,8 +220,8 @@ class SimpleRNN(Recurrent):
 
     gates = 1
 
-    def _step(self, driven: Value, states: list[Value], state_masks: Value) -> list[Value]:
-        fed_back = self._product(states[0], self.recurrent_kernel, state_masks)
+    def _step(self, driven: Value, states: list[Value], state_dropout: Value) -> list[Value]:
+        fed_back = self._product(states[0], self.recurrent_kernel, state_dropout)
         return [activations.apply(self.activation, driven + fed_back)]
 
 
@@ -251,12 +255,12 @@ class LSTM(_Gated):
         if self.bias is not None and self.unit_forget_bias:
             self.bias.initializer = _ForgetOnes(initializers.get(self.bias_initializer))
 
-    def _step(self, driven: Value, states: list[Value], state_masks: Value) -> list[Value]:
-        fed_back = self._product(states[0], self.recurrent_kernel, state_masks)
-        enter, forget, candidate, show = ops.split(driven + fed_back, 4, -1)
-        new = self._gate(enter) * activations.apply(self.activation, candidate)
-        cell = self._gate(forget) * states[1] + new
-        return [self._gate(show) * activations.apply(self.activation, cell), cell]
+    def _step(self, driven: Value, states: list[Value], state_dropout: Value) -> list[Value]:
+        fed_back = self._product(states[0], self.recurrent_kernel, state_dropout)
+        input_gate, forget_gate, candidate, output_gate = ops.split(driven + fed_back, 4, -1)
+        new = self._gate(input_gate) * activations.apply(self.activation, candidate)
+        cell = self._gate(forget_gate) * states[1] + new
+        return [self._gate(output_gate) * activations.apply(self.activation, cell), cell]
 
 
 class _ForgetOnes(initializers.Adjusted):
@@ -277,9 +281,12 @@ class GRU(_Gated):
 
     gates = 3
 
-    def _step(self, driven: Value, states: list[Value], state_masks: Value) -> list[Value]:
+    def _bias_shape(self) -> Shape:
+        return (2, *super()._bias_shape()) if self.reset_after else super()._bias_shape()
+
+    def _step(self, driven: Value, states: list[Value], state_dropout: Value) -> list[Value]:
         (h,), (to_update, to_reset, to_candidate) = states, ops.split(driven, 3, -1)
-        fed_back = self._product(h, self.recurrent_kernel, state_masks)
+        fed_back = self._product(h, self.recurrent_kernel, state_dropout)
         if self.bias is not None and self.reset_after:
             fed_back = fed_back + self.bias[1]
         h_update, h_reset, h_candidate = ops.split(fed_back, 3, -1)
@@ -287,7 +294,7 @@ class GRU(_Gated):
         if self.reset_after:
             h_candidate = reset * h_candidate
         else:
-            seen = reset * h if state_masks is None else reset * h * state_masks[:, 2]
+            seen = reset * h if state_dropout is None else reset * h * state_dropout[:, 2]
             h_candidate = ops.matmul(seen, self.recurrent_kernel[:, 2 * self.units :])
         candidate = activations.apply(self.activation, to_candidate + h_candidate)
         return [candidate + update * (h - candidate)]

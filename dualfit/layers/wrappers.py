@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from dualfit import ops
 from dualfit.errors import SettingError
@@ -77,6 +77,10 @@ class Bidirectional(Layer):
         self.settle_settings(layer=forward, forward_layer=forward, backward_layer=backward)
         super().__post_init__()
 
+    def replace(self, **changes: Any) -> Self:
+        copies = {"forward_layer": None, "backward_layer": None} if "layer" in changes else {}
+        return super().replace(**copies | changes)
+
     def build(self, input_shape: OpenShape) -> None:
         for layer in self.sublayers:
             layer.build(input_shape)
@@ -84,8 +88,13 @@ class Bidirectional(Layer):
             self._pass_on_trainable()
 
     def call(self, sequences: Value, initial_state: Tree = None, mask: Value = None) -> Tree:
-        given, count = initial_state, self.layer.state_count
-        starts = (None, None) if given is None else (given[:count], given[count:])
+        given, count = leaves(initial_state), self.layer.state_count
+        if initial_state is not None and len(given) != 2 * count:
+            raise SettingError(
+                f"{self.label} takes an initial_state of {2 * count} tensors, not {len(given)}: "
+                "the forward layer's, and then the backward one's."
+            )
+        starts = (None, None) if initial_state is None else (given[:count], given[count:])
         (ahead, *states), (behind, *later_states) = (
             leaves(layer(sequences, initial_state=start, mask=mask))
             for layer, start in zip(self.sublayers, starts, strict=True)

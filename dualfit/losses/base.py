@@ -22,10 +22,14 @@ def _reduction(label: str, value: Any) -> str:
     return checks.one_of(*names)(label, "none" if value is None else value)
 
 
-def lined_up(y_true: Value, y_pred: Value) -> tuple[Value, Value]:
+def _as_floats(values: Value) -> Value:
+    values = ops.convert_to_tensor(values)
+    return values if kind_of(values) == "float" else ops.cast(values, "float32")
+
+
+def match_ranks(y_true: Value, y_pred: Value) -> tuple[Value, Value]:
     """Return both as floats. If one only lacks a last axis of length 1, give it that axis."""
-    y_pred = ops.convert_to_tensor(y_pred)
-    y_pred = y_pred if kind_of(y_pred) == "float" else ops.cast(y_pred, "float32")
+    y_pred = _as_floats(y_pred)
     y_true = ops.convert_to_tensor(y_true, y_pred.dtype)
     if y_true.ndim == y_pred.ndim - 1 and y_pred.shape[-1] == 1:
         return ops.expand_dims(y_true, -1), y_pred
@@ -80,8 +84,11 @@ class Loss(Description, abstract=True):
             found = call_users(self, self.call, y_true, y_pred)
         if found is None or isinstance(found, list | tuple | dict):
             raise checks.refuse(f"The result of the loss {self.label}", "one tensor", found)
-        found = ops.convert_to_tensor(found)
-        return found if kind_of(found) == "float" else ops.cast(found, "float32")
+        return _as_floats(found)
+
+    def counted(self, y_true: Value, y_pred: Value, mask: Value) -> Value:
+        """Return which values count, given the outputs' mask; or None if all do."""
+        return mask
 
     def masked(self, values: Value, mask: Value) -> Value:
         """Zero the values of masked steps. For a mean, the rest are scaled up to make up for it."""
@@ -94,13 +101,12 @@ class Loss(Description, abstract=True):
 
     def __call__(self, y_true: Value, y_pred: Value, sample_weight: Value = None) -> Value:
         """Return the loss of a batch. Steps that the outputs' mask leaves out do not count."""
-        mask = mask_of(y_pred)
-        y_pred = ops.convert_to_tensor(y_pred)
-        y_pred = y_pred if kind_of(y_pred) == "float" else ops.cast(y_pred, "float32")
-        values = self.values(ops.convert_to_tensor(y_true, y_pred.dtype), y_pred)
+        mask, y_pred = mask_of(y_pred), _as_floats(y_pred)
+        y_true = ops.convert_to_tensor(y_true, y_pred.dtype)
+        values = self.values(y_true, y_pred)
         if self.reduction == "sum_over_outputs" and not self.sums_outputs:
             values = values * y_pred.shape[-1]
-        values = self.masked(values, mask)
+        values = self.masked(values, self.counted(y_true, y_pred, mask))
         if sample_weight is not None:
             weights = ops.convert_to_tensor(sample_weight, values.dtype)
             if weights.ndim == values.ndim + 1 > 1:
@@ -128,7 +134,7 @@ class LossFunctionWrapper(Loss, ordinary=True):
         return self.name or function_name(self.fn)
 
     def call(self, y_true: Value, y_pred: Value) -> Value:
-        return self.fn(*lined_up(y_true, y_pred))
+        return self.fn(*match_ranks(y_true, y_pred))
 
 
 def function_name(function: object) -> str:

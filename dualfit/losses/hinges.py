@@ -2,11 +2,11 @@
 
 from dualfit import ops
 from dualfit.graph.tensors import Value
-from dualfit.losses.base import Loss, lined_up
+from dualfit.losses.base import Loss, match_ranks
 
 
 def _shortfalls(y_true: Value, y_pred: Value) -> Value:
-    y_true, y_pred = lined_up(y_true, y_pred)
+    y_true, y_pred = match_ranks(y_true, y_pred)
     return ops.maximum(1 - ops.where(y_true == 0, -1.0, y_true) * y_pred, 0.0)
 
 
@@ -22,7 +22,7 @@ def squared_hinge(y_true: Value, y_pred: Value) -> Value:
 
 def categorical_hinge(y_true: Value, y_pred: Value) -> Value:
     """How far each row's right class is from leading the others by 1, for one-hot targets."""
-    y_true, y_pred = lined_up(y_true, y_pred)
+    y_true, y_pred = match_ranks(y_true, y_pred)
     lead = ops.sum(y_true * y_pred, -1) - ops.max((1 - y_true) * y_pred, -1)
     return ops.maximum(1 - lead, 0.0)
 

@@ -128,7 +128,8 @@ def spread_weights(sample_weight: Value, shape: Shape) -> Array:
 class Metric(Description, abstract=True):
     """A number reported beside the loss. As in Keras, it ignores sample and class weights.
 
-    Masked steps do not count. By hand, call `update_state` on each batch, and then `result`.
+    Masked steps do not count, unless your own code reduces them away. By hand, call
+    `update_state` on each batch, and then `result`.
 
     For your own, give `compile` a function of targets and outputs, whose values are averaged. Or
     extend this: make its state with `add_weight` in `__init__`, and write

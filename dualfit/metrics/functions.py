@@ -2,7 +2,7 @@
 
 from dualfit import ops
 from dualfit.graph.tensors import Value
-from dualfit.losses.base import lined_up
+from dualfit.losses.base import match_ranks
 
 
 def _labels(y_true: Value, y_pred: Value) -> Value:
@@ -12,7 +12,7 @@ def _labels(y_true: Value, y_pred: Value) -> Value:
 
 def binary_accuracy(y_true: Value, y_pred: Value, threshold: float = 0.5) -> Value:
     """Each row's share of outputs that are on their target's side of `threshold`."""
-    y_true, y_pred = lined_up(y_true, y_pred)
+    y_true, y_pred = match_ranks(y_true, y_pred)
     return ops.mean(ops.equal(y_true, ops.greater(y_pred, threshold)), -1)
 
 

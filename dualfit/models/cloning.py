@@ -29,7 +29,7 @@ def clone_model(
     """
     if not isinstance(model, Model):
         raise checks.refuse("model", "a dualfit model", model)
-    twin = _untrained_copy(model)
+    twin = _started_afresh(copy.deepcopy(model))
     if input_tensors is None and clone_function is None:
         return twin
     if model.graph is None and not model.is_sequential:
@@ -38,14 +38,12 @@ def clone_model(
             "only whole; leave out input_tensors and clone_function."
         )
     copies = dict(zip(model.layers, twin.layers, strict=True))
-    for layer in model.layers if clone_function else ():
-        if clone_function and not layer.is_input:
-            copies[layer] = clone_function(layer)
+    if clone_function:
+        copies = {layer: clone_function(layer) for layer in model.layers if not layer.is_input}
     return _connected(model, copies, input_tensors)
 
 
-def _untrained_copy(model: Model) -> Model:
-    twin = copy.deepcopy(model)
+def _started_afresh(twin: Model) -> Model:
     for weight in twin.weights:
         if not weight.is_statistic:
             weight.undraw()
@@ -85,9 +83,9 @@ def _connected(model: Model, layers: dict[Layer, Layer], inputs: Tree) -> Model:
 def model_from_json(
     json_string: str | bytes, custom_objects: Any = None, *, backend: Backend | None = None
 ) -> Any:
-    """Build an untrained model from the result of `to_json`. It needs no `custom_objects`."""
+    """Build a model with a new seed from the result of `to_json`. It needs no `custom_objects`."""
     try:
         config = json.loads(json_string)
     except (TypeError, ValueError, RecursionError):
         raise checks.refuse("json_string", "the result of model.to_json()", json_string) from None
-    return Model.from_config(config, backend=backend)
+    return _started_afresh(Model.from_config(config, backend=backend))

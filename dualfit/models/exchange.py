@@ -35,8 +35,13 @@ class Exchangeable(Network):
         return json.dumps(describing.describe(self.learner), **options)
 
     @classmethod
-    def from_config(cls, config: Any, custom_objects: Any = None, *, backend: Backend | None = None) -> Any:
-        """Build an untrained model from the result of `get_config`. It needs no `custom_objects`."""
+    def from_config(
+        cls, config: Any, custom_objects: Any = None, *, backend: Backend | None = None
+    ) -> Any:
+        """Build an untrained model from the result of `get_config`, with that model's seed.
+
+        It needs no `custom_objects`. For other start weights, use `clone_model`.
+        """
         from dualfit.models.loading import from_config  # which builds on this class
 
         return from_config(config, backend)

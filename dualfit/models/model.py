@@ -10,7 +10,7 @@ import numpy as np
 from dualfit import optimizers
 from dualfit.callbacks.base import Callback, check_callbacks
 from dualfit.callbacks.history import History
-from dualfit.callbacks.terminate import TerminateOnNaN
+from dualfit.callbacks.terminate import tolerates_divergence
 from dualfit.data.arrays import is_stream
 from dualfit.display.progress import Verbose, check_verbose, format_logs, in_notebook, prints
 from dualfit.errors import SettingError, require, warn
@@ -19,10 +19,11 @@ from dualfit.graph.checks import strict
 from dualfit.graph.context import active_trace
 from dualfit.graph.tensors import EagerTensor
 from dualfit.graph.tracing import is_tensor, is_users
-from dualfit.graph.trees import Tree, leaves, map_leaves
+from dualfit.graph.trees import Tree, leaves
 from dualfit.graph.unsupported import OWN_STEP
 from dualfit.graph.variables import Variable
 from dualfit.layers.base import MAX_LAYERS, Layer, in_training
+from dualfit.layers.pipelines import mappable
 from dualfit.metrics import Metric
 from dualfit.models.definitions import is_code
 from dualfit.models.exchange import Exchangeable
@@ -85,7 +86,7 @@ class Model(Exchangeable):
         Network.__init__(self, name, trainable, seed, dtype)
         self.learner = Learner(self, self.ownership.seed, Placement.of(backend, device))
         self.history: History | None = None
-        self.stop_training = False
+        self.stop_training = self.stop_evaluating = self.stop_predicting = False
         if inputs is not None or outputs is not None:
             self._connect_graph(inputs, outputs)
 
@@ -248,7 +249,7 @@ class Model(Exchangeable):
                 self.history, self.stop_training = before
         history = runs[0].journal.history
         if history.error:
-            if not any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in callbacks):
+            if not tolerates_divergence(callbacks):
                 raise history.error
             warn(str(history.error))
         return history
@@ -317,7 +318,7 @@ class Model(Exchangeable):
         """
         batch, verbose = check_batch_size(batch_size), check_verbose(verbose)
         if steps is None and callbacks is None and not is_stream(x):
-            return self._predict(x, batch, verbose, False)
+            return self._predict(x, batch, verbose)
         steps, hooks = check_steps("steps", steps), Hooks(self.learner, check_callbacks(callbacks))
         with self.unbuilt_on_error():
             outputs = evaluation.predict(self.learner, x, batch, verbose, steps, hooks)
@@ -325,18 +326,19 @@ class Model(Exchangeable):
 
     def predict_on_batch(self, x: Any) -> Any:
         """Predict, on all the rows as one batch."""
-        return self._predict(x, _ALL_ROWS, 0, False)
+        return self._predict(x, _ALL_ROWS, 0)
 
-    def _predict(
-        self, x: Any, batch: int, verbose: Verbose, training: bool, losses: list[Any] | None = None
-    ) -> Tree:
-        if self.has_inputs:
-            outputs = inference.predict(self.learner, x, batch, verbose, training, losses)
-        else:
-            with self.unbuilt_on_error():
-                outputs = inference.predict(self.learner, x, batch, verbose, training, losses)
-        return self.learner.outputs.grouped(outputs)
+    def _predict(self, x: Any, batch: int, verbose: Verbose) -> Tree:
+        found = self._prediction(x, batch, verbose, training=False, keep_losses=False)
+        return self.learner.outputs.grouped(found.outputs)
 
+    def _prediction(
+        self, x: Any, batch: int, verbose: Verbose, training: bool, keep_losses: bool
+    ) -> inference.Prediction:
+        with self.unbuilt_on_error():
+            return inference.predict(self.learner, x, batch, verbose, training, keep_losses)
+
+    @mappable
     def __call__(self, *args: Any, **kwargs: Any) -> Tree:
         """On arrays, return the outputs; with `training=True`, as a training step computes them.
 
@@ -349,12 +351,11 @@ class Model(Exchangeable):
         if not plain or active_trace() or _holds_tensor(args[0]):
             return super().__call__(*args, **kwargs | {"training": training})
         mode = self._trains_unasked() if training is None else checks.flag("training", training)
-        losses: list[Any] = []
-        outputs = self._predict(args[0], _ALL_ROWS, 0, mode, losses)
+        outputs, losses = self._prediction(args[0], _ALL_ROWS, 0, mode, keep_losses=True)
         if losses or self.last_losses:
             self.forget_losses()
             self.last_losses = tuple(np.array(loss).view(EagerTensor) for loss in losses)
-        return map_leaves(lambda values: values.view(EagerTensor), outputs)
+        return self.learner.outputs.grouped([values.view(EagerTensor) for values in outputs])
 
     def _trains_unasked(self) -> bool:
         """Whether a call that does not say is one in training, as `call`'s default may be."""

@@ -36,7 +36,7 @@ class Network(Layer, ordinary=True):
 
     _unwatched = Layer._unwatched | {"_graph", "_ends", "_layers", "_names", "ownership", "learner"}
     _unwatched |= {"history", "stop_training", "optimizer", "loss", "metrics", "seed"}
-    _unwatched |= {"shapes_are_inferred"}
+    _unwatched |= {"shapes_are_inferred", "stop_evaluating", "stop_predicting"}
 
     def __init__(self, name: str | None, trainable: bool, seed: int | None, dtype: Any) -> None:
         super().__init__(name=name, trainable=trainable)
@@ -332,8 +332,10 @@ class Network(Layer, ordinary=True):
             )
             opened.append(Tensor((ROWS, *(a if a == b else None for a, b in pairs)), x.dtype))
         inputs = refill(self.input, opened)
+        # Users' code meets a length of None with a TypeError. The caller then names both shapes.
         with contextlib.suppress(SettingError, DataError, TypeError), self.unchanged_on_error():
             self._graph = self._ends = None
+            # A Sequential connects its layers anew; a subclass must not make its weights again.
             self.built, self.revised = not self.is_sequential, clock.tick()
             self.build_for(inputs)
 

@@ -77,11 +77,11 @@ def _threshold(model: "Model", actual: Array) -> float | None:
         is_classes = (actual % 1 == 0).all()
     if not is_classes:
         return None
-    if isinstance(loss, _HINGES):
-        return 0.0
+    if _ends_squashed(model):
+        return 0.5
     if isinstance(loss, Crossentropy):
-        return 0.0 if loss.from_logits and not _ends_squashed(model) else 0.5
-    return 0.5 if _ends_squashed(model) else None
+        return 0.0 if loss.from_logits else 0.5
+    return 0.0 if isinstance(loss, _HINGES) else None
 
 
 def _ends_squashed(model: "Model") -> bool:

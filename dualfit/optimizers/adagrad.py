@@ -6,7 +6,7 @@ from dualfit import ops
 from dualfit.graph.checks import NonNegative, Positive
 from dualfit.graph.tensors import Value
 from dualfit.ops.elementwise import add_product, lerp
-from dualfit.optimizers.base import Beta, Optimizer, Slots
+from dualfit.optimizers.base import Beta, Optimizer, Rates, Slots
 
 
 class Adagrad(Optimizer):
@@ -29,14 +29,16 @@ class Adagrad(Optimizer):
     def slots(self) -> tuple[str, ...]:
         return ("accumulator",)
 
-    def update(
-        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *_: Value
-    ) -> Value:
+    @property
+    def slot_start(self) -> float:
+        return float(self.settings["initial_accumulator_value"])
+
+    def update(self, w: Value, g: Value, slots: Slots, rates: Rates) -> Value:
         slots["accumulator"] = add_product(slots["accumulator"], g, g, by=1.0)
         total = slots["accumulator"] + self.slot_start
         torch = self.convention == "torch"
-        divisor = ops.sqrt(total) + epsilon if torch else ops.sqrt(total + epsilon)
-        return add_product(w, g / divisor, rate, by=-1.0)
+        divisor = ops.sqrt(total) + rates.epsilon if torch else ops.sqrt(total + rates.epsilon)
+        return add_product(w, g / divisor, rates.learning_rate, by=-1.0)
 
 
 class Adadelta(Optimizer):
@@ -59,12 +61,10 @@ class Adadelta(Optimizer):
     def slots(self) -> tuple[str, ...]:
         return ("accumulated_grad", "accumulated_delta_var")
 
-    def update(
-        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *_: Value
-    ) -> Value:
+    def update(self, w: Value, g: Value, slots: Slots, rates: Rates) -> Value:
         assert self.rho is not None
         gradients, moves = slots["accumulated_grad"], slots["accumulated_delta_var"]
         gradients = slots["accumulated_grad"] = lerp(gradients, g * g, by=1 - self.rho)
-        move = g * ops.sqrt((moves + epsilon) / (gradients + epsilon))
+        move = g * ops.sqrt((moves + rates.epsilon) / (gradients + rates.epsilon))
         slots["accumulated_delta_var"] = lerp(moves, move * move, by=1 - self.rho)
-        return add_product(w, move, rate, by=-1.0)
+        return add_product(w, move, rates.learning_rate, by=-1.0)

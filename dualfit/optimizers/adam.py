@@ -9,7 +9,7 @@ from dualfit import ops
 from dualfit.graph.checks import Array, Flag, NonNegative, Positive
 from dualfit.graph.tensors import Value
 from dualfit.ops.elementwise import add_product, lerp
-from dualfit.optimizers.base import Beta, Optimizer, Slots
+from dualfit.optimizers.base import Beta, Optimizer, Rates, Slots
 
 
 class Adam(Optimizer):
@@ -38,14 +38,12 @@ class Adam(Optimizer):
             rates[:, 1] *= root
         return rates
 
-    def update(
-        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *_: Value
-    ) -> Value:
+    def update(self, w: Value, g: Value, slots: Slots, rates: Rates) -> Value:
         m = slots["momentum"] = lerp(slots["momentum"], g, by=1 - self.beta_1)
         v = slots["velocity"] = lerp(slots["velocity"], g * g, by=1 - self.beta_2)
         if self.amsgrad:
             v = slots["velocity_hat"] = ops.maximum(slots["velocity_hat"], v)
-        return add_product(w, m / (ops.sqrt(v) + epsilon), rate, by=-1.0)
+        return add_product(w, m / (ops.sqrt(v) + rates.epsilon), rates.learning_rate, by=-1.0)
 
 
 class AdamW(Adam):
@@ -81,17 +79,15 @@ class Adamax(Optimizer):
         rates[:, 0] /= 1 - self.beta_1 ** (steps + 1.0)
         return rates
 
-    def update(
-        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *_: Value
-    ) -> Value:
+    def update(self, w: Value, g: Value, slots: Slots, rates: Rates) -> Value:
         m = slots["momentum"] = lerp(slots["momentum"], g, by=1 - self.beta_1)
         faded = slots["norm"] * self.beta_2
         if self.convention == "torch":  # which keeps epsilon within the slot
-            divisor = slots["norm"] = ops.maximum(faded, ops.abs(g) + epsilon)
+            divisor = slots["norm"] = ops.maximum(faded, ops.abs(g) + rates.epsilon)
         else:
             slots["norm"] = ops.maximum(faded, ops.abs(g))
-            divisor = slots["norm"] + epsilon
-        return add_product(w, m / divisor, rate, by=-1.0)
+            divisor = slots["norm"] + rates.epsilon
+        return add_product(w, m / divisor, rates.learning_rate, by=-1.0)
 
 
 class Nadam(Optimizer):
@@ -105,8 +101,8 @@ class Nadam(Optimizer):
     beta_2: Beta = 0.999
     epsilon: Positive | None = None
 
-    rate_count = 4  # the last is the rate of the step's own gradient
-    _defaults: ClassVar = Adamax._defaults
+    rate_count = 4
+    _defaults: ClassVar = {"learning_rate": (0.001, 0.002), "epsilon": (1e-7, 1e-8)}
 
     @property
     def slots(self) -> tuple[str, ...]:
@@ -131,12 +127,11 @@ class Nadam(Optimizer):
         rates[:, 1] *= root
         return rates
 
-    def update(
-        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *more: Value
-    ) -> Value:
+    def update(self, w: Value, g: Value, slots: Slots, rates: Rates) -> Value:
         m = slots["momentum"] = lerp(slots["momentum"], g, by=1 - self.beta_1)
         v = slots["velocity"] = lerp(slots["velocity"], g * g, by=1 - self.beta_2)
-        return w - add_product(m * rate, g, more[0], by=1.0) / (ops.sqrt(v) + epsilon)
+        move = add_product(m * rates.learning_rate, g, rates.gradient_rate, by=1.0)
+        return w - move / (ops.sqrt(v) + rates.epsilon)
 
 
 def _share(steps: Array, decay: float) -> Array:

@@ -6,10 +6,11 @@ conventions and torch's that can be put as a number is settled here, in `rates`.
 
 import copy
 import dataclasses
+import functools
 import weakref
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -18,11 +19,12 @@ from dualfit.errors import SettingError, warn
 from dualfit.graph import checks
 from dualfit.graph.checks import Array, Convention, NonNegative, Positive, Text
 from dualfit.graph.description import Description, is_built_in, resolve, state
-from dualfit.graph.keras_objects import is_keras
+from dualfit.graph.keras_objects import RateWatcher, is_keras
 from dualfit.graph.recipe import Parameter
 from dualfit.graph.tensors import Value
 from dualfit.graph.variables import Variable
 from dualfit.ops.elementwise import add_product
+from dualfit.optimizers.readings import Iterations, LearningRate
 from dualfit.optimizers.schedules import LearningRateSchedule
 
 
@@ -45,12 +47,13 @@ Slots = dict[str, Value]
 steered: "ContextVar[Optimizer | None]" = ContextVar("steered", default=None)
 
 
-class Iterations(int):
-    """A count that also has Keras's `numpy()`."""
+class Rates(NamedTuple):
+    """The numbers that change from step to step, which `Optimizer.rates` works out."""
 
-    def numpy(self) -> int:
-        """Return it as a plain number."""
-        return int(self)
+    learning_rate: Value
+    epsilon: Value
+    decay: Value
+    gradient_rate: Value = None  # Nadam's, for the step's own gradient
 
 
 class Optimizer(Description, abstract=True):
@@ -101,7 +104,7 @@ class Optimizer(Description, abstract=True):
         the rate that the user last chose.
         """
         owned = self if self._copies is None else self.replace(learning_rate=self._copies.rate)
-        owned._copies = self._copies or _Copies(self.learning_rate, weakref.WeakSet())
+        owned._copies = self._copies or _Copies(self.settings["learning_rate"], weakref.WeakSet())
         owned._copies.members.add(owned)
         return owned
 
@@ -118,15 +121,24 @@ class Optimizer(Description, abstract=True):
         else:
             for member in [self, *copies.members]:
                 member.steer(value)
-            copies.rate = self.learning_rate
+            copies.rate = self.settings["learning_rate"]
 
     def steer(self, rate: Any) -> None:
         """Change the learning rate for the model that owns this optimizer alone."""
         super().__setattr__("learning_rate", rate)
 
+    def follow(self, watcher: RateWatcher) -> None:
+        """Stand for one of Keras's optimizers, whose rate the user may go on assigning."""
+        self._watcher = watcher
+
+    def catch_up(self) -> None:
+        """Take any rate that has been assigned to the Keras optimizer that it stands for."""
+        if (watcher := vars(self).get("_watcher")) and (rate := watcher.new_rate()) is not None:
+            self.steer(rate)
+
     def __getstate__(self) -> dict[str, Any]:
         self._spread_slots()
-        return vars(self) | {"_copies": self._copies and self._copies.rate}
+        return vars(self) | {"_copies": self._copies and self._copies.rate, "_watcher": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
@@ -191,8 +203,7 @@ class Optimizer(Description, abstract=True):
     @property
     def slot_start(self) -> float:
         """What the frameworks' slots start from, where dualfit's always start from zero."""
-        start: float = self.settings.get("initial_accumulator_value", 0.0)
-        return start
+        return 0.0
 
     @property
     def coupled(self) -> bool:
@@ -200,7 +211,7 @@ class Optimizer(Description, abstract=True):
         return self.convention == "torch"
 
     def rates(self, steps: Array) -> Array:
-        """Return the rate, epsilon, decay and any further numbers, for steps counted from 0."""
+        """Return the first `rate_count` of the `Rates`, for each of some steps counted from 0."""
         rate = self.learning_rate
         rates = np.empty((len(steps), self.rate_count))
         rates[:, 0] = rate.at(steps) if callable(rate) else rate
@@ -226,7 +237,7 @@ class Optimizer(Description, abstract=True):
 
         Those have a gradient and slots of zero, so no update moves them.
         """
-        (w, *kept), (rate, epsilon, decay, *more) = state, rates
+        (w, *kept), named = state, Rates(*rates)
         if self.global_clipnorm:
             gradient = _limited(gradient, self.global_clipnorm)
         if self.clipvalue:
@@ -234,17 +245,25 @@ class Optimizer(Description, abstract=True):
         if self.weight_decay is not None:
             decaying = w if mask is None else w * mask
             if self.coupled:
-                gradient = add_product(gradient, decaying, decay, by=1.0)
+                gradient = add_product(gradient, decaying, named.decay, by=1.0)
             else:
-                w = add_product(w, decaying, decay, by=-1.0)
+                w = add_product(w, decaying, named.decay, by=-1.0)
         slots = dict(zip(self.slots, kept, strict=True))
-        return [self.update(w, gradient, slots, rate, epsilon, *more), *slots.values()]
+        return [self.update(w, gradient, slots, named), *slots.values()]
 
-    def update(
-        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *_: Value
-    ) -> Value:
+    def update(self, w: Value, g: Value, slots: Slots, rates: Rates) -> Value:
         """Return new weights from their gradient, and put new values in `slots`."""
         raise NotImplementedError
+
+
+def _read_rate(optimizer: Optimizer) -> Any:
+    rate = vars(optimizer)["learning_rate"]
+    assign = functools.partial(setattr, optimizer, "learning_rate")
+    return LearningRate(rate, assign) if isinstance(rate, float) else rate
+
+
+# Only now, or the dataclass would take the property for the setting's default.
+Optimizer.learning_rate = property(_read_rate)
 
 
 @dataclasses.dataclass
@@ -261,4 +280,7 @@ def _limited(gradient: Value, limit: float) -> Value:
 
 def get(identifier: Any) -> Optimizer:
     """Return the optimizer that an object, a name or a config stands for."""
-    return resolve(Optimizer, "optimizer", identifier)
+    optimizer = resolve(Optimizer, "optimizer", identifier)
+    if is_keras(identifier) and not isinstance(identifier, type):
+        optimizer.follow(RateWatcher(identifier))
+    return optimizer

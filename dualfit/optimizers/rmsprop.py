@@ -6,7 +6,7 @@ from dualfit import ops
 from dualfit.graph.checks import Flag, Positive, Proportion
 from dualfit.graph.tensors import Value
 from dualfit.ops.elementwise import add_product, lerp
-from dualfit.optimizers.base import Beta, Optimizer, Slots
+from dualfit.optimizers.base import Beta, Optimizer, Rates, Slots
 
 
 class RMSprop(Optimizer):
@@ -32,21 +32,19 @@ class RMSprop(Optimizer):
         extra = ("momentum",) * bool(self.momentum) + ("average_gradient",) * self.centered
         return ("velocity", *extra)
 
-    def update(
-        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *_: Value
-    ) -> Value:
+    def update(self, w: Value, g: Value, slots: Slots, rates: Rates) -> Value:
         assert self.rho is not None
         v = slots["velocity"] = lerp(slots["velocity"], g * g, by=1 - self.rho)
         if self.centered:
             mean = slots["average_gradient"] = lerp(slots["average_gradient"], g, by=1 - self.rho)
             v = add_product(v, mean, mean, by=-1.0)
         torch = self.convention == "torch"
-        direction = g / (ops.sqrt(v) + epsilon if torch else ops.sqrt(v + epsilon))
+        direction = g / (ops.sqrt(v) + rates.epsilon if torch else ops.sqrt(v + rates.epsilon))
         if not self.momentum:
-            return add_product(w, direction, rate, by=-1.0)
+            return add_product(w, direction, rates.learning_rate, by=-1.0)
         coasting = slots["momentum"] * self.momentum
         if torch:  # its slot holds directions; Keras's holds whole moves
             slots["momentum"] = coasting + direction
-            return add_product(w, slots["momentum"], rate, by=-1.0)
-        slots["momentum"] = add_product(coasting, direction, rate, by=1.0)
+            return add_product(w, slots["momentum"], rates.learning_rate, by=-1.0)
+        slots["momentum"] = add_product(coasting, direction, rates.learning_rate, by=1.0)
         return w - slots["momentum"]

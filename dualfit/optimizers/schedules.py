@@ -280,3 +280,7 @@ __all__ = [
     "PolynomialDecay",
 ]
 __getattr__ = unsupported.explain(__name__)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -5,7 +5,7 @@ from typing import ClassVar
 from dualfit.graph.checks import Flag, Proportion
 from dualfit.graph.tensors import Value
 from dualfit.ops.elementwise import add_product
-from dualfit.optimizers.base import Optimizer, Slots
+from dualfit.optimizers.base import Optimizer, Rates, Slots
 
 
 class SGD(Optimizer):
@@ -23,13 +23,19 @@ class SGD(Optimizer):
     def slots(self) -> tuple[str, ...]:
         return ("momentum",) if self.momentum else ()
 
-    def update(
-        self, w: Value, g: Value, slots: Slots, rate: Value, epsilon: Value, *_: Value
-    ) -> Value:
+    def update(self, w: Value, g: Value, slots: Slots, rates: Rates) -> Value:
         if not self.momentum:
-            return add_product(w, g, rate, by=-1.0)
+            return add_product(w, g, rates.learning_rate, by=-1.0)
         if self.convention == "torch":
             m = slots["momentum"] = slots["momentum"] * self.momentum + g
-            return add_product(w, g + m * self.momentum if self.nesterov else m, rate, by=-1.0)
-        m = slots["momentum"] = add_product(slots["momentum"] * self.momentum, g, rate, by=-1.0)
-        return add_product(w + m * self.momentum, g, rate, by=-1.0) if self.nesterov else w + m
+            return add_product(
+                w, g + m * self.momentum if self.nesterov else m, rates.learning_rate, by=-1.0
+            )
+        m = slots["momentum"] = add_product(
+            slots["momentum"] * self.momentum, g, rates.learning_rate, by=-1.0
+        )
+        return (
+            add_product(w + m * self.momentum, g, rates.learning_rate, by=-1.0)
+            if self.nesterov
+            else w + m
+        )

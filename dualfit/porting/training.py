@@ -43,7 +43,7 @@ def _formula(loss: Loss) -> str:
 
 
 def _reduction(loss: Loss, outputs: int) -> str:
-    if loss.reduction == "sum_over_outputs" and outputs > 1 and not isinstance(loss, Categorical):
+    if loss.reduction == "sum_over_outputs" and outputs > 1 and not loss.sums_outputs:
         return "the sum over rows and outputs"
     return "the sum over rows" if loss.reduction in ("sum", "sum_over_outputs") else "the mean"
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dualfit.callbacks.base import Logs
 from dualfit.data.arrays import is_stream
-from dualfit.data.examples import Part
+from dualfit.data.examples import Part, batch_count
 from dualfit.data.streams import Stream
 from dualfit.display.progress import Bar, Verbose
 from dualfit.errors import DataError, SettingError
@@ -18,14 +18,15 @@ from dualfit.training.learner import Learner
 from dualfit.training.options import FitOptions
 from dualfit.training.preparation import Preparation
 from dualfit.training.scoring import Scores, score
-from dualfit.training.segments import Segment, Segments, one_by_one, reported_in
+from dualfit.training.segments import Segment, StreamSegments, one_by_one, reported_in
+from dualfit.training.sources import Sources
 
 
 class Evaluation:
     """The rows that a model is scored on: those of `evaluate`, or a fit's validation rows."""
 
     def __init__(
-        self, learner: Learner, rows: Part | Segments, batch: int, steps: int | None = None
+        self, learner: Learner, rows: Part | StreamSegments, batch: int, steps: int | None = None
     ) -> None:
         if steps and isinstance(rows, Part):
             rows = rows.stretch(0, steps * batch)
@@ -50,6 +51,7 @@ class Evaluation:
 
     def run(self, hooks: Hooks, draw: int = 0) -> dict[str, Array]:
         """Score the model as it stands, calling back as Keras's `evaluate` does."""
+        self.learner.model.stop_evaluating = False
         hooks.call("on_test_begin", {})
         weights = self.learner.weights()
         if hooks.has("on_test_batch_begin", "on_test_batch_end"):
@@ -58,6 +60,8 @@ class Evaluation:
                 hooks.call("on_test_batch_begin", segment.first, {})
                 found = self._add_up(scores, [segment])
                 hooks.call("on_test_batch_end", segment.first, self.logs(found))
+                if self.learner.model.stop_evaluating:
+                    break
         else:
             found = self.scores(weights, draw)
         if hooks:
@@ -73,12 +77,14 @@ class Evaluation:
             yield from one_by_one(self.rows, self.batch)
             return
         is_empty = True
-        for segment in self.rows.epoch(singly=singly):
-            is_empty = False
-            yield segment
+        try:
+            for segment in self.rows.epoch(singly=singly):
+                is_empty = False
+                yield segment
+        finally:
+            self.rows.stream.rewind()
         if is_empty:
-            raise self.rows.stream.empty()
-        self.rows.stream.rewind()
+            raise self.rows.stream.empty_error()
 
     def _add_up(self, scores: Scores, segments: Iterable[Segment]) -> dict[str, Array]:
         for part, batch, _ in segments:
@@ -100,15 +106,15 @@ def evaluate(
     learner: Learner, x: Any, y: Any, options: FitOptions, steps: int | None, hooks: Hooks
 ) -> Logs:
     """Return a model's loss and metrics."""
-    rows: Part | Segments
+    rows: Part | StreamSegments
     with learner.model.unbuilt_on_error():
         if is_stream(x):
             refuse_beside_stream(y=y, sample_weight=options.sample_weight)
-            rows = Segments(learner, Stream("x", x, steps), training=False)
-            first, count = rows.sample(), rows.steps
+            rows = StreamSegments(learner, Stream("x", x, steps), training=False)
+            first, count = rows.sample(), rows.stream.epoch_steps
         else:
             rows = first = Preparation(x, y, options).whole(learner, training=False)[0]
-            count = steps or -(-len(rows) // options.batch_size)
+            count = _steps_of(len(rows), options.batch_size, steps)
     draw = inference.next_draw(learner, learner.task_on(first.examples, False).recipe)
     hooks.introduce({"verbose": options.verbose, "epochs": 1, "steps": count})
     evaluation = Evaluation(learner, rows, options.batch_size, steps)
@@ -120,16 +126,24 @@ def predict(
 ) -> list[Array]:
     """Return each of a model's outputs."""
     stream = Stream("x", x, steps) if is_stream(x) else None
-    count = stream.steps or stream.length if stream else steps
+    if stream:
+        count = stream.epoch_steps
+    else:
+        count = _steps_of(Sources().inputs(learner, "x", x)[0].rows, batch, steps)
     hooks.introduce({"verbose": verbose, "epochs": 1, "steps": count})
+    learner.model.stop_predicting = False
     hooks.call("on_predict_begin", {})
     if stream:
         outputs = _predict_stream(learner, stream, verbose, hooks)
     else:
-        outputs = inference.predict(learner, x, batch, verbose, False, steps=steps)
-        _report_batches(learner, outputs, 0, batch, hooks)
+        outputs = inference.predict(learner, x, batch, verbose, False, steps=steps).outputs
+        outputs = _report_batches(learner, outputs, 0, batch, hooks)
     hooks.call("on_predict_end", {})
     return outputs
+
+
+def _steps_of(rows: int, batch: int, steps: int | None) -> int:
+    return batch_count(min(rows, steps * batch) if steps else rows, batch)
 
 
 def _predict_stream(
@@ -139,12 +153,14 @@ def _predict_stream(
     with Bar(verbose) as bar:
         for batches in stream.epoch():
             with reported_in(stream, batches):
-                found.append(inference.predict(learner, batches.x, batches.size, 0, False))
-            _report_batches(learner, found[-1], batches.first, batches.size, hooks)
-            done = batches.first + -(-len(found[-1][0]) // batches.size)
-            bar.show(done, stream.steps or stream.length or done, "batch")
+                outputs = inference.predict(learner, batches.x, batches.size, 0, False).outputs
+            found.append(_report_batches(learner, outputs, batches.first, batches.size, hooks))
+            if learner.model.stop_predicting:
+                break
+            done = batches.first + batch_count(len(found[-1][0]), batches.size)
+            bar.show(done, stream.epoch_steps or done, "batch")
     if not found:
-        raise stream.empty()
+        raise stream.empty_error()
     each_output = list(zip(*found, strict=True))
     for pieces in each_output:
         if len(shapes := {piece.shape[1:] for piece in pieces}) > 1:
@@ -157,10 +173,14 @@ def _predict_stream(
 
 def _report_batches(
     learner: Learner, outputs: list[Array], first: int, batch: int, hooks: Hooks
-) -> None:
+) -> list[Array]:
+    """Call back for each batch of some outputs. Return them as far as a callback lets it go on."""
     if not hooks.has("on_predict_batch_begin", "on_predict_batch_end"):
-        return
+        return outputs
     for number, start in enumerate(range(0, len(outputs[0]), batch), first):
         own = learner.outputs.grouped([values[start : start + batch] for values in outputs])
         hooks.call("on_predict_batch_begin", number, {})
         hooks.call("on_predict_batch_end", number, {"outputs": own})
+        if learner.model.stop_predicting:
+            return [values[: start + batch] for values in outputs]
+    return outputs

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dualfit.callbacks.base import Callback
 from dualfit.data.arrays import is_stream
-from dualfit.data.examples import Part
+from dualfit.data.examples import Part, batch_count
 from dualfit.data.streams import Stream
 from dualfit.errors import SettingError
 from dualfit.training.evaluation import Evaluation, refuse_beside_stream
@@ -15,7 +15,7 @@ from dualfit.training.learner import Learner
 from dualfit.training.options import FitOptions
 from dualfit.training.preparation import Preparation
 from dualfit.training.run import Run
-from dualfit.training.segments import ArraySegments, Segments
+from dualfit.training.segments import ArraySegments, Segments, StreamSegments
 from dualfit.training.stepwise import StepwiseRun
 
 
@@ -69,29 +69,29 @@ def prepared(
 
 class _Rows(NamedTuple):
     training: Part  # only a sample, if they come from a stream
-    validation: Part | Segments | None
+    validation: Part | StreamSegments | None
     segments: Segments | None
 
 
 def _rows(learner: Learner, data: Preparation, fold: Fold) -> _Rows:
     options, steps = data.options, data.options.steps_per_epoch
-    validation: Part | Segments | None = None
+    validation: Part | StreamSegments | None = None
     segments: Segments | None = None
     if is_stream(data.x):
         split = options.validation_split or None
         refuse_beside_stream(y=data.y, sample_weight=options.sample_weight, validation_split=split)
         seed = learner.seed if options.shuffle else None
         stream = Stream("x", data.x, steps, "steps_per_epoch", seed)
-        segments = Segments(learner, stream, True, options.class_weight)
+        segments = StreamSegments(learner, stream, True, options.class_weight)
         training = segments.sample()
         validation = data.validation(learner, training.examples)
     else:
         training, validation = data.parts(learner, *fold)
-        if steps and steps != -(-len(training) // options.batch_size):
+        if steps and steps != batch_count(len(training), options.batch_size):
             segments = ArraySegments(learner, training, options)
     if is_stream(source := options.validation_data):
         stream = Stream("validation_data", source, options.validation_steps, "validation_steps")
-        validation = Segments(learner, stream, training=False)
+        validation = StreamSegments(learner, stream, training=False)
         validation.sample()
     return _Rows(training, validation, segments)
 
@@ -105,5 +105,5 @@ def _run(learner: Learner, rows: _Rows, options: FitOptions, callbacks: Sequence
     hooks = Hooks(learner, callbacks)
     validates_singly = validation and (validation.is_streamed or hooks.follow_validation)
     if rows.segments or validates_singly or (hooks and hooks.batch_intervals):
-        return StepwiseRun(learner, rows.training, validation, options, callbacks, rows.segments)
-    return Run(learner, rows.training, validation, options, callbacks)
+        return StepwiseRun(learner, rows.training, validation, options, hooks, rows.segments)
+    return Run(learner, rows.training, validation, options, hooks)

@@ -8,16 +8,13 @@ from dualfit.callbacks.base import TEST_HOOKS, Callback
 from dualfit.optimizers.base import steered
 from dualfit.training.learner import Learner
 
-# Blocks run ahead of callbacks from the start, as if this many steps had passed without a change.
-HEAD_START = 128
-
 
 class Hooks:
     """The callbacks of one call, and how long they have left the model alone."""
 
-    def __init__(self, learner: Learner, callbacks: Sequence[Callback], steps: int = 1) -> None:
+    def __init__(self, learner: Learner, callbacks: Sequence[Callback]) -> None:
         self.learner, self.callbacks = learner, callbacks
-        self.epochs_since_change = HEAD_START // steps
+        self.epochs_since_change = 0
         self.epoch_is_begun = False  # whether on_epoch_begin has been called for the next epoch
 
     def __bool__(self) -> bool:

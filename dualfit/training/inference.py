@@ -1,6 +1,6 @@
 """Predicting from arrays, a window of rows at a time."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,30 +45,34 @@ def next_draw(learner: Learner, recipe: Recipe) -> int:
     return learner.draws
 
 
+class Prediction(NamedTuple):
+    """Each of a model's outputs; and if they were wanted, what its layers add to the loss."""
+
+    outputs: list[Array]
+    losses: list[Array]  # of the last batch
+
+
 def predict(
     learner: Learner,
     x: Any,
     batch: int,
     verbose: Verbose,
     training: bool,
-    losses: list[Array] | None = None,
+    keep_losses: bool = False,
     steps: int | None = None,
-) -> list[Array]:
-    """Return each of a model's outputs. `batch` matters only to a model that mixes rows.
-
-    `losses`, if given, gets those that the layers add for the last batch.
-    """
+) -> Prediction:
+    """Apply a model. `batch` matters only if it mixes rows, or only some `steps` are wanted."""
     sources = Sources().inputs(learner, "x", x)
     if len(sources) > 1:
         inputs.check_rows(sources)
     shapes = learner.derived.entry.settled_shapes(sources)
-    recipe, rows = learner.prediction(training, shapes, losses is not None).recipe, sources[0].rows
+    recipe, rows = learner.prediction(training, shapes, keep_losses).recipe, sources[0].rows
     rows = min(rows, steps * batch) if steps else rows
     trainer, weights = learner.placement.trainer(recipe), learner.weights()
     noise = NoiseSource(recipe, learner.seed, next_draw(learner, recipe)) if recipe.noises else None
     size = batch if recipe.mixes_rows else max(1, WINDOW // recipe.widest)
 
-    def window(start: int) -> list[Array]:
+    def window(start: int) -> Prediction:
         span = slice(start, min(rows, start + size))
         features = [inputs.read_checked(sources[feed.input], span, feed) for feed in recipe.feeds]
         if recipe.lookups:
@@ -76,16 +80,15 @@ def predict(
         data = Data(tuple(features))
         with trainer.lock:
             found = trainer.forward(weights, noise.added_to(data) if noise else data)
-        if losses is not None:
-            losses[:] = [values[0] for values in found.penalties]
-        return [values[0] for values in found.outputs]
+        return Prediction([own[0] for own in found.outputs], [own[0] for own in found.penalties])
 
     if rows <= size and verbose != 1:
         return window(0)
     outputs = [np.empty((rows, *known(tensor.dims)), tensor.dtype) for tensor in recipe.outputs]
     with Bar(verbose) as bar:
         for start in range(0, rows, size):
-            for whole, values in zip(outputs, window(start), strict=True):
+            last = window(start)
+            for whole, values in zip(outputs, last.outputs, strict=True):
                 whole[start : start + size] = values
             bar.show(min(rows, start + size), rows, "row")
-    return outputs
+    return Prediction(outputs, last.losses)

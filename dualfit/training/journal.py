@@ -28,7 +28,9 @@ class Journal:
         self.names = names + [f"val_{name}" for name in names if validates]
         params = {"verbose": options.verbose, "epochs": options.epochs, "steps": steps}
         self.history = History({name: [] for name in self.names}, [], params)
-        self.history.validation_epochs = options.validation_epochs
+        if options.validation_epochs is not None:
+            held = self.names[len(names) :]
+            self.history.planned_epochs = dict.fromkeys(held, options.validation_epochs)
         self.latest: Logs = {}  # the last epoch's logs, or the loss so far in this one
         self.lines = EpochLines(options.verbose, range(options.initial_epoch, options.epochs))
 

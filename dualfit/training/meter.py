@@ -15,7 +15,8 @@ class Meter:
         self._sums: list[Array] = []  # each (epochs, terms, steps)
         self._rows = 0
         self._tally: Tally | None = None
-        self._running: tuple[int, Array | float] = (0, 0.0)  # the total of the first so many sums
+        self._total: Array | float = 0.0  # of the first `_totalled` sums, for `so_far`
+        self._totalled = 0
 
     def add(self, task: Task, plan: Plan, steps: Steps, terms: Array, outputs: list[Array]) -> None:
         """Count some steps. `terms` is (epochs, steps of each, terms)."""
@@ -34,9 +35,8 @@ class Meter:
 
     def so_far(self, task: Task) -> dict[str, list[float]]:
         """Return the logs of the epoch that is under way."""
-        counted, total = self._running
-        total = total + np.concatenate(self._sums[counted:], 2).sum(2)
-        self._running = (len(self._sums), total)
+        self._total = total = self._total + np.concatenate(self._sums[self._totalled :], 2).sum(2)
+        self._totalled = len(self._sums)
         return self._logs(task, total)
 
     def finish(self, task: Task) -> dict[str, list[float]]:
@@ -44,7 +44,8 @@ class Meter:
         # One sum over all the steps, so that where blocks were cut changes no bit.
         sums = self._sums[0] if len(self._sums) == 1 else np.concatenate(self._sums, 2)
         logs = self._logs(task, np.ascontiguousarray(sums).sum(2))
-        self._sums, self._rows, self._tally, self._running = [], 0, None, (0, 0.0)
+        self._sums, self._rows, self._tally = [], 0, None
+        self._total, self._totalled = 0.0, 0
         return logs
 
     def _logs(self, task: Task, sums: Array) -> dict[str, list[float]]:

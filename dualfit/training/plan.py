@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.examples import Part, batched
+from dualfit.data.examples import Part, batch_count, batched
 from dualfit.graph.checks import Array
 from dualfit.graph.randomness import generator, noise_offsets
 from dualfit.graph.recipe import Recipe
@@ -39,7 +39,7 @@ class Plan:
     ) -> None:
         self.part, self.seed, self.first = part, seed, first
         self.batch = min(batch_size, len(part))
-        self.steps = -(-len(part) // self.batch)  # in an epoch
+        self.steps = batch_count(len(part), self.batch)  # in an epoch
         # Within a single batch, order changes only the rounding.
         self._shuffle = Shuffle(seed, len(part)) if shuffle and self.steps > 1 else None
         self._noise_keys: dict[tuple[int, int], int] = {}

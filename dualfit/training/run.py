@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dualfit.callbacks.base import Callback
-from dualfit.callbacks.terminate import TerminateOnNaN
+from dualfit.callbacks.terminate import tolerates_divergence
 from dualfit.data.examples import Part
 from dualfit.errors import DivergenceError, SettingError
 from dualfit.graph.checks import Array
@@ -19,6 +18,9 @@ from dualfit.training.objective import Head
 from dualfit.training.options import FitOptions
 from dualfit.training.plan import Plan, Steps
 from dualfit.training.state import State
+
+# Blocks run ahead of callbacks from the start, as if this many steps had passed without a change.
+HEAD_START = 128
 
 
 class Run:
@@ -36,7 +38,7 @@ class Run:
         training: Part,
         validation: Evaluation | None,
         options: FitOptions,
-        callbacks: Sequence[Callback] = (),
+        hooks: Hooks,
     ) -> None:
         learner.columns.note(learner.derived, learner.heads, training.examples)
         self.learner, self.validation = learner, validation
@@ -45,7 +47,8 @@ class Run:
         self.state = learner.state(self.task)
         self.meter = Meter()
         self.journal = Journal(learner, options, self.plan.steps, validation is not None)
-        self.hooks = Hooks(learner, callbacks, self.plan.steps)
+        self.hooks = hooks
+        hooks.epochs_since_change = HEAD_START // self.plan.steps
         self.watch = Watch(learner, self.plan, self.state)
         # If set, it gets the loss and the weights of every step that is accepted.
         self.observer: Callable[[Array, Array], None] | None = None
@@ -90,10 +93,11 @@ class Run:
 
     def _changed(self) -> bool:
         """Whether a callback has changed what the next steps would be."""
-        learner = self.learner
-        if not learner.is_at(self.state, self.task):
+        learner, optimizer = self.learner, self.learner.optimizer
+        if optimizer is None:
             return True
-        return not (learner.optimizer and learner.optimizer.learning_rate == self._rate)
+        optimizer.catch_up()
+        return optimizer.learning_rate != self._rate or not learner.is_at(self.state, self.task)
 
     def _catch_up(self) -> None:
         learner, old = self.learner, self.task
@@ -220,15 +224,21 @@ class Run:
     def _roll_back(self, error: DivergenceError, unrecorded: EpochLogs) -> None:
         """Go back to the last healthy epoch, which may be among some that are not recorded yet."""
         state, task, kept = self.watch.last_healthy(self.task)
-        done = min(kept, self.journal.done)
-        if any(isinstance(callback, TerminateOnNaN) for callback in self.hooks.callbacks):
-            # The blow-up is what the user came to see, so the history keeps it.
-            done, kept = self.journal.done, self.journal.done + 1
-            with np.errstate(all="ignore"):
-                unrecorded = self.meter.finish(self.task) if self.batch else unrecorded
-        self.journal.commit(state, task, done, {k: v[: kept - done] for k, v in unrecorded.items()})
+        if tolerates_divergence(self.hooks.callbacks):
+            done, logs = self.journal.done, self._logs_of_blow_up(unrecorded)
+        else:
+            done = min(kept, self.journal.done)
+            logs = {name: values[: kept - done] for name, values in unrecorded.items()}
+        self.journal.commit(state, task, done, logs)
         self.journal.history.error = error.with_traceback(None)
         self._end()
+
+    def _logs_of_blow_up(self, unrecorded: EpochLogs) -> EpochLogs:
+        """Return those of the epoch that went wrong, even if it is not whole."""
+        if not self.batch:
+            return {name: values[:1] for name, values in unrecorded.items()}
+        with np.errstate(all="ignore"):
+            return self.meter.finish(self.task)
 
 
 def _fixed(heads: Sequence[Head]) -> object:

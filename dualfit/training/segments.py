@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.examples import Part
+from dualfit.data.examples import Part, batch_count
 from dualfit.data.streams import Batches, Stream
 from dualfit.errors import DataError, warn
 from dualfit.graph.checks import Array
@@ -25,7 +25,7 @@ class Segment(NamedTuple):
     first: int = 0  # the first one's number in the epoch
 
 
-class Segments:
+class StreamSegments:
     """A stream's batches, each stretch of which passes the same checks as a fit's arrays."""
 
     def __init__(
@@ -35,11 +35,6 @@ class Segments:
         self.training, self.class_weight = training, class_weight
         self._shapes: set[object] = set()
         self._has_warned = False
-
-    @property
-    def steps(self) -> int | None:
-        """How many batches an epoch has, if that is known."""
-        return self.stream.steps or self.stream.length
 
     def sample(self) -> Part:
         """Check the first batch, which builds the model if need be, and return it."""
@@ -79,18 +74,21 @@ class Segments:
         return part
 
 
-class ArraySegments(Segments):
-    """Arrays, read as a stream of their row numbers, so that an epoch need not be one pass."""
+class ArraySegments:
+    """Checked arrays, read as a stream of their row numbers, so that an epoch is not one pass."""
 
     def __init__(self, learner: Learner, part: Part, options: FitOptions) -> None:
         source = _RowBatches(part, options.batch_size, learner if options.shuffle else None)
-        super().__init__(
-            learner, Stream("x", source, options.steps_per_epoch, "steps_per_epoch"), True
-        )
         self.part = part
+        self.stream = Stream("x", source, options.steps_per_epoch, "steps_per_epoch")
 
-    def _part(self, batches: Batches) -> Part:
-        return Part(self.part.examples, batches.x, self.part.weights)
+    def epoch(self, number: int) -> Iterator[Segment]:
+        """Yield an epoch's batches."""
+        for first, size, rows, *_ in self.stream.epoch(number):
+            yield Segment(Part(self.part.examples, rows, self.part.weights), size, first)
+
+
+Segments = StreamSegments | ArraySegments
 
 
 class _RowBatches:
@@ -98,7 +96,7 @@ class _RowBatches:
         self.part, self.batch, self.shuffler = part, batch, shuffler
 
     def __len__(self) -> int:
-        return -(-len(self.part) // self.batch)
+        return batch_count(len(self.part), self.batch)
 
     def __iter__(self) -> Iterator[Array]:
         order = np.arange(len(self.part))

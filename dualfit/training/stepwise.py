@@ -1,14 +1,15 @@
 """A fit that comes back to Python within its epochs: for more batches, or to call a hook."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from dualfit.callbacks.base import Callback
 from dualfit.data.examples import Part
+from dualfit.data.streams import NoBatchesError
 from dualfit.errors import warn
 from dualfit.graph.checks import Array
 from dualfit.training.evaluation import Evaluation
+from dualfit.training.hooks import Hooks
 from dualfit.training.learner import Learner
 from dualfit.training.options import FitOptions
 from dualfit.training.plan import Plan, Steps
@@ -30,22 +31,22 @@ class StepwiseRun(Run):
         training: Part,
         validation: Evaluation | None,
         options: FitOptions,
-        callbacks: Sequence[Callback],
+        hooks: Hooks,
         segments: Segments | None,
     ) -> None:
-        super().__init__(learner, training, validation, options, callbacks)
+        super().__init__(learner, training, validation, options, hooks)
         self.segments = segments
         self._rest: Iterator[Segment] = iter(())  # of this epoch
         self._taken = 0  # steps of this fit
         self._longest = 0  # the most steps that an epoch is known to have had
         if segments:
-            self.journal.history.params["steps"] = segments.steps
+            self.journal.history.params["steps"] = segments.stream.epoch_steps
 
     @property
     def epoch_steps(self) -> int:
         if self.segments is None:
             return self.plan.steps
-        return self.segments.steps or self._longest
+        return self.segments.stream.epoch_steps or self._longest
 
     @property
     def steps_ahead(self) -> int:
@@ -61,9 +62,8 @@ class StepwiseRun(Run):
                 self._close_epoch()
             else:
                 assert self.segments
-                warn(
-                    f"The fit ends after {self.journal.done} epochs: {self.segments.stream.empty()}"
-                )
+                cause = self.segments.stream.empty_error()
+                warn(f"The fit ends after {self.journal.done} epochs: {cause}")
                 self._finish()
         return False
 
@@ -113,10 +113,15 @@ class StepwiseRun(Run):
 
     def _validate(self, weights: Array) -> dict[str, Array]:
         assert self.validation
-        if not self.hooks.follow_validation:
-            return self.validation.scores(weights)
-        self._show_model()
-        scores = self.validation.run(self.hooks)
+        try:
+            if not self.hooks.follow_validation:
+                return self.validation.scores(weights)
+            self._show_model()
+            scores = self.validation.run(self.hooks)
+        except NoBatchesError as error:
+            warn(f"The fit goes on without validation: {error}")
+            self.validation = None
+            return {}
         if self._changed():
             self._catch_up()
         return scores

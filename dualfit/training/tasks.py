@@ -217,7 +217,7 @@ def row_losses(loss: Loss, y: Tensor, output: Tensor) -> Value:
         return ops.broadcast_to(
             reduce(values) / rows if reduction in SUMS else reduce(values), rows
         )
-    values = loss.masked(values, mask)
+    values = loss.masked(values, loss.counted(y, output, mask))
     if values.ndim > 1:
         values = reduce(values, list(range(1, values.ndim)))
     if reduction == "sum_over_outputs" and not loss.sums_outputs:

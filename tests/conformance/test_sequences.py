@@ -15,7 +15,7 @@ READERS = {
     ),
     "each step": lambda x: layers.GlobalAveragePooling1D()(layers.TimeDistributed(Dense(2))(x)),
     "attention": lambda x: layers.GlobalAveragePooling1D()(
-        x + layers.MultiHeadAttention(2, 2)(x, x)
+        layers.add([x, layers.MultiHeadAttention(2, 2)(x, x)])
     ),
 }
 
@@ -42,6 +42,8 @@ def test_shapes_that_cannot_fit_are_refused_with_both():
     for call, message in [
         (lambda: layers.LSTM(2)(Input((3,))), r"\(None, 3\)"),
         (lambda: layers.GRU(2)(x, initial_state=Input((4,))), r"\(None, 2\).*\(None, 4\)"),
+        (lambda: layers.Bidirectional(layers.GRU(2))(x, Input((2,))), "2 tensors, not 1"),
+        (lambda: layers.MultiHeadAttention(1, 2)(x, x, attention_mask=x), r"1, 5, 5.*5, 3"),
         (lambda: layers.MultiHeadAttention(1, 2)(x, x, Input((4, 3))), r"(?=.*5, 3).*4, 3"),
     ]:
         with pytest.raises(SettingError, match=message):
@@ -59,3 +61,19 @@ def test_the_backends_fast_paths_agree_in_float32(kind):
     for each in (model, other):
         each.fit(x, x[:, 2, 0], 4, 30)
     assert gap(model, other) < 1e-5
+
+
+@pytest.mark.needs("tensorflow")
+@pytest.mark.parametrize(
+    "read",
+    [
+        READERS["LSTM"],
+        lambda x: layers.GRU(3)(x, initial_state=layers.GRU(3)(x)),
+        READERS["attention"],
+    ],
+)
+def test_to_keras_says_where_keras_would_count_padding(read):
+    words = Input((None,), dtype="int32")
+    model = Model(words, read(layers.Embedding(9, 3, mask_zero=True)(words)))
+    with pytest.warns(DualfitWarning, match="Keras drops the mask"):
+        model.to_keras()

@@ -195,8 +195,9 @@ def test_a_generator_that_is_used_up_ends_the_fit():
     model = small_model(**NUMPY)
     with pytest.warns(DualfitWarning, match="ends after 1 epochs.*only once"):
         assert model.fit(iter(batches_of(X, Y)), epochs=3).epoch == [0]
-    with pytest.raises(DataError, match="validation_data gives no batches"):
-        model.fit(X, Y, epochs=2, validation_data=iter(batches_of(X, Y)))
+    with pytest.warns(DualfitWarning, match="goes on without validation"):
+        history = model.fit(X, Y, epochs=3, validation_data=iter(batches_of(X, Y))).history
+    assert [len(values) for values in history.values()] == [3, 1]
 
 
 def test_a_bad_batch_is_named_and_the_last_whole_epoch_is_kept(monkeypatch):
@@ -260,3 +261,15 @@ def test_class_weights_reach_batches(on):
     plain.fit(X, Y > 0, 8, shuffle=False, class_weight=weights)
     streamed.fit(iter(batches_of(X, Y > 0)), class_weight=weights)
     assert identical(streamed, plain)
+
+
+@pytest.mark.needs("tensorflow")
+def test_layers_work_within_a_datasets_map():
+    import tensorflow as tf
+
+    scaling, rows = layers.Normalization(), tf.data.Dataset.from_tensor_slices(X).batch(8)
+    scaling.adapt(X)
+    for layer in (layers.Rescaling(0.5), scaling, Sequential([scaling, layers.RepeatVector(2)])):
+        mapped = rows.map(lambda x, layer=layer: layer(x))
+        assert tuple(mapped.element_spec.shape) == (None, *layer(X).shape[1:])
+        assert_allclose(np.concatenate(list(mapped)), layer(X), rtol=1e-6)

@@ -40,6 +40,7 @@ def test_a_clone_starts_afresh_and_its_towers_apart():
     assert np.abs(first).max() < 1
     assert not first_bias.any()
     assert not np.allclose(first, second)
+    assert not identical(*(models.model_from_json(model.to_json()) for _ in range(2)))
 
 
 def test_a_clone_through_a_function_or_onto_other_inputs():
@@ -190,3 +191,25 @@ def test_keras_own_objects_stand_for_dualfits():
     assert fitted(keras) == fitted(dualfit)
     with pytest.raises(SettingError, match="use_ema"):
         small_model(optimizer=keras.optimizers.Adam(use_ema=True))
+    theirs = keras.optimizers.AdamW()
+    model, stop = small_model(optimizer=theirs), []
+    freeze = dualfit.LambdaCallback(
+        on_epoch_end=lambda *_: (stop.append(model.get_weights()), theirs.learning_rate.assign(0))
+    )
+    model.fit(X, Y, epochs=3, callbacks=[freeze])
+    assert identical(model, stop[0])
+    theirs.exclude_from_weight_decay(var_names=["bias"])
+    with pytest.raises(SettingError, match="exclude_from_weight_decay"):
+        small_model(optimizer=theirs)
+
+
+def test_what_older_programs_do_with_an_optimizer():
+    with pytest.warns(dualfit.DualfitWarning, match="decay has no effect"):
+        optimizer = dualfit.SGD(0.5, decay=0.1)
+    optimizer.learning_rate.assign(optimizer.learning_rate.numpy() / 2)
+    dualfit.backend.set_value(optimizer.learning_rate, optimizer.learning_rate / 2)
+    model = small_model(optimizer=optimizer, **NUMPY)
+    plain = small_model(optimizer=dualfit.SGD(0.125), **NUMPY)
+    model.fit(X, Y), plain.fit(X, Y)
+    assert identical(model, plain)
+    assert dualfit.backend.get_value(optimizer.iterations) == 2

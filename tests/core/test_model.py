@@ -93,7 +93,7 @@ def test_the_backend_is_the_argument_then_set_backend_then_the_environment(monke
     assert (Sequential().backend, Sequential(backend="torch").backend) == ("numpy", "torch")
     dualfit.set_backend(None)
     monkeypatch.setenv("DUALFIT_BACKEND", "pytorch")
-    with pytest.raises(BackendError, match=r"DUALFIT_BACKEND.*Did you mean 'torch'"):
+    with pytest.raises(BackendError, match=r"DUALFIT_BACKEND.*Choose from 'torch'"):
         Sequential()
 
 

@@ -286,6 +286,12 @@ GRAPHS = {
         shape=(5,),
         arrange=sequences.tags,
     ),
+    "ignored_class": Case(
+        network=sequences.untagged,
+        loss=lambda k: k.losses.SparseCategoricalCrossentropy(ignore_class=-1),
+        shape=(5,),
+        arrange=lambda x, y: (x, sequences.tags(x, y)[1] - 1),
+    ),
     "attention": Case(network=sequences.attention, shape=(5,), arrange=sequences.tokens),
     "attention_over_images": Case(network=sequences.attention_over_images, shape=(2, 3, 2)),
     "constrained": Case(graphs.constrained, shape=(3, 2)),

@@ -97,6 +97,11 @@ def tagger(k):
     return [L.Embedding(9, 4, mask_zero=True), L.Dense(3, "softmax")]
 
 
+def untagged(k, **settings):
+    x = k.Input((5,))
+    return k.Model(x, k.layers.Dense(2, "softmax")(k.layers.Reshape((5, 1))(x)), **settings)
+
+
 def attention(k, **settings):
     class Positions(k.Layer):
         def __init__(self):

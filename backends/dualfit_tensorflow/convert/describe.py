@@ -11,10 +11,10 @@ from dualfit.constraints import Constraint
 from dualfit.errors import SettingError
 from dualfit.graph.checks import refuse
 from dualfit.graph.description import Description
+from dualfit.graph.keras_objects import refuse_exclusions
 from dualfit.layers import Normalization
 from dualfit.layers.activations import nonlinearity_of
 from dualfit.layers.base import Layer
-from dualfit.losses.probabilistic import Categorical
 from dualfit.optimizers.schedules import LearningRateSchedule
 from dualfit.porting.chain import Chain, holding, unconvertible
 from dualfit.regularizers import Regularizer
@@ -203,7 +203,7 @@ def _add_loss(chain: Chain, model: Any) -> None:
     else:
         raise SettingError("it is user-defined")
     weight = np.ravel(config["loss_weights"] or 1).tolist()
-    summed = ours.reduction == "sum" and not isinstance(ours, Categorical)
+    summed = ours.reduction == "sum" and not ours.sums_outputs
     if weight != [1] and summed and weight == [chain.outputs]:
         ours = ours.replace(reduction="sum_over_outputs")
     elif weight != [1]:
@@ -240,10 +240,7 @@ def _add_optimizer(chain: Chain, model: Any, exact: bool) -> None:
             chain.notes.append("The learning rate is a function; it is fixed at its present value.")
         value = np.asarray(theirs.learning_rate)[()]
         rate = float(value) if exact else float(str(value))
-    if getattr(theirs, "_exclude_from_weight_decay", None) or getattr(
-        theirs, "_exclude_from_weight_decay_pattern", None
-    ):
-        raise SettingError("dualfit has no exclude_from_weight_decay")
+    refuse_exclusions(theirs)
     names = [*kind.setting_fields, "use_ema", "gradient_accumulation_steps", "loss_scale_factor"]
     config = {name: getattr(theirs, name) for name in names if name not in ("convention", "name")}
     ours = chain.optimizer = kind(**_settings(kind, config | {"learning_rate": rate}))

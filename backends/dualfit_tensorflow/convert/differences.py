@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from dualfit import losses
+from dualfit.graph.tensors import Node, mask_of
 from dualfit.graph.trees import leaves
-from dualfit.layers import Bidirectional, Layer, TimeDistributed, masks
+from dualfit.layers import Bidirectional, Layer, MultiHeadAttention, TimeDistributed, masks
 from dualfit.layers.activations import nonlinearity_of
 from dualfit.layers.recurrent import Recurrent
 from dualfit.optimizers import Adagrad, Adam, Adamax, Nadam, RMSprop
 from dualfit.porting.blueprint import Blueprint
-
-_DROP_MASKS = Recurrent | Bidirectional | TimeDistributed
 
 
 def differences(blueprint: Blueprint) -> list[str]:
@@ -79,9 +78,20 @@ def differences(blueprint: Blueprint) -> list[str]:
 
 
 def _lost_mask(blueprint: Blueprint) -> Layer | None:
-    """Return a layer that hands a mask on in dualfit, but not in Keras."""
+    """Return a layer at which Keras loses a mask that dualfit goes on using."""
     graphs = [*blueprint.graphs.values(), *leaves(list(blueprint.definitions.values()))]
-    for node in (node for graph in graphs for node in graph.nodes):
-        if isinstance(node.operation, _DROP_MASKS) and masks.of(node.outputs) is not None:
-            return node.operation
+    for graph in graphs:
+        for place, node in enumerate(graph.nodes):
+            if isinstance(node.operation, Layer) and _loses_mask(node, graph.nodes[place + 1 :]):
+                return node.operation
     return None
+
+
+def _loses_mask(node: Node, later: list[Node]) -> bool:
+    masked = {x for x in node.inputs if mask_of(x) is not None}
+    if isinstance(node.operation, MultiHeadAttention):  # Keras takes them off its inputs
+        return any(masked.intersection(other.inputs) for other in later)
+    if isinstance(node.operation, Recurrent | Bidirectional | TimeDistributed):
+        has_state = len(node.inputs) > 1 and "mask" not in node.kwargs
+        return masks.of(node.outputs) is not None or (bool(masked) and has_state)
+    return False

@@ -163,7 +163,7 @@ def _built_in_metric(metric: Metric, head: Output) -> Call:
     kind = type(metric).__name__
     settings = {name: value for name, value in metric.get_config().items() if value is not None}
     if kind.endswith("CategoricalAccuracy"):
-        kind = "Sparse" * head.scored.has_labels + kind.removeprefix("Sparse")
+        kind = ("Sparse" if head.scored.has_labels else "") + kind.removeprefix("Sparse")
     threshold = next((key for key in ("threshold", "thresholds") if key in metric.settings), None)
     if kind == "F1Score" and head.scored.width > 1:
         threshold = None  # the largest output says yes

@@ -133,7 +133,7 @@ def _traced(blueprint: Blueprint, training: bool) -> tuple[Graph, Masks]:
     masks = {place: mask for place in scored if (mask := mask_of(outputs[place])) is not None}
     both = Graph(traced.inputs, [traced.outputs, masks], traced.losses, traced.updates)
     graph = with_formulas(both, blueprint.dtype, has_module)
-    graph.outputs, masks = graph.outputs
+    graph.outputs, masks = graph.outputs  # the masks' nodes stay, for the loss to read
     return graph, masks
 
 

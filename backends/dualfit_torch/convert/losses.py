@@ -9,7 +9,6 @@ from torch.nn import functional
 from dualfit import losses
 from dualfit.graph.checks import refuse
 from dualfit.layers.activations import nonlinearity_of
-from dualfit.losses.probabilistic import Categorical
 from dualfit.porting.chain import Chain, changed, parameters_of
 from dualfit.regularizers import L1L2
 from dualfit_torch import standalone
@@ -59,7 +58,7 @@ def describe_loss(chain: Chain, loss: Any, links: list[Link]) -> str | None:
     else:
         found = losses.MeanSquaredError() if kind is nn.MSELoss else losses.MeanAbsoluteError()
     if base.reduction == "sum":
-        one = chain.outputs == 1 or isinstance(found, Categorical)
+        one = chain.outputs == 1 or found.sums_outputs
         found = found.replace(
             reduction="sum" if one or (ours and ours.scale != 1) else "sum_over_outputs"
         )

@@ -89,6 +89,8 @@ def _is_stock(head: Output, plan: Plan) -> bool:
     loss = head.loss
     if isinstance(loss, Crossentropy) and not (loss.from_logits or head.place in plan.squashes):
         return False
+    if getattr(loss, "ignore_class", None) is not None:
+        return False
     return type(loss) in _STOCK and len(head.scored.shape) == 1 and head.loss_weight == 1
 
 
