@@ -12,6 +12,7 @@ import sys
 
 TABLES = {
     "training": ("fits", "products", "extras", "shapes", "many", "gpu"),
+    "families": ("layers", "batches"),
     "calls": ("predictions", "interfaces", "porting"),
     "processes": ("first_fits", "memory"),
     "tables": ("accuracy", "commands"),

@@ -7,8 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from dualfit.graph.checks import Array
+from dualfit.graph.lowering import layer_of
 from dualfit.graph.recipe import Recipe
 from dualfit.graph.shapes import is_by_row
+from dualfit.graph.tensors import Node
 from dualfit.graph.trees import leaves
 from dualfit.trainer import Block, Data, Forward, Result, Trainer, round_up
 from dualfit_tensorflow.devices import find_devices, graph_of, placed_on, spec_of, tensor_of
@@ -33,6 +35,8 @@ class TensorFlowTrainer(Trainer):
             program = Program(recipe.graph, recipe.dtype)
             if recipe.optimizer:
                 self._loop = functools.lru_cache(4)(functools.partial(Loop, Step(recipe, program)))
+        # Within a loop on a CPU, XLA's convolutions are twenty times slower than TensorFlow's own.
+        self._suits_xla = device != "cpu" or not any(map(_is_convolution, program.graph.nodes))
         self._held: tuple[Array | None, Any] = (None, None)  # the last weights, and their tensor
         self._predictor = functools.cache(functools.partial(_trace, recipe, program))
         self._noise_is_by_row = [is_by_row(noise.dims) for noise in recipe.graph.inputs["noise"]]
@@ -43,7 +47,7 @@ class TensorFlowTrainer(Trainer):
 
     def run(self, state: Array, data: Data, block: Block) -> Result:
         with placed_on(self.device):
-            batch, xla = block.rows.shape[2], block.planned >= XLA_FROM_STEPS
+            batch, xla = block.rows.shape[2], self._suits_xla and block.planned >= XLA_FROM_STEPS
             short = block.last_batch if self.recipe.mixes_rows else batch
             loop: Loop = self._loop(batch, short, xla, block.keep_outputs)
             return loop.run(state, self._on_device(data), block)
@@ -66,6 +70,10 @@ class TensorFlowTrainer(Trainer):
         if key not in data.copies:
             data.copies[key] = [_padded(values, padding) for values in (*data.x, *data.y)]
         return data.copies[key]
+
+
+def _is_convolution(node: Node) -> bool:
+    return "kernel_size" in getattr(layer_of(node), "settings", ())
 
 
 def _padded(values: Array, padding: int) -> tf.Tensor:

@@ -69,7 +69,7 @@ def advance(runs: Sequence[Run], shared: set[Variable] | None = None) -> bool:
     _refuse_changes(active, shared or set())  # a callback may have unfrozen one
     # A callback may have changed one run's recipe, so they are grouped afresh.
     for members in _grouped(active, lambda run: (_shape_of_step(run), run.batch)):
-        _take_block(members, planned=len(runs) * runs[0].total * runs[0].epoch_steps)
+        _take_block(members, planned=len(runs) * runs[0].planned_steps)
     return bool(active)
 
 

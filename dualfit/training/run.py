@@ -67,6 +67,11 @@ class Run:
         return self.plan.steps
 
     @property
+    def planned_steps(self) -> int:
+        """How many steps a backend can count on, to repay compiling a loop over them."""
+        return self.total * self.epoch_steps
+
+    @property
     def steps_ahead(self) -> int:
         """The most steps that a block within the present epoch may take."""
         return self.plan.first + self.plan.steps - self.batch

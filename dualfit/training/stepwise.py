@@ -16,6 +16,8 @@ from dualfit.training.plan import Plan, Steps
 from dualfit.training.run import Run
 from dualfit.training.segments import Segment, Segments
 
+SHORT_BLOCK = 16  # with fewer steps than this between hooks, a compiled loop gains nothing
+
 
 class StepwiseRun(Run):
     """Its blocks stop short of each hook, and an epoch ends only once its steps have run out.
@@ -47,6 +49,11 @@ class StepwiseRun(Run):
         if self.segments is None:
             return self.plan.steps
         return self.segments.stream.epoch_steps or self._longest
+
+    @property
+    def planned_steps(self) -> int:
+        shortest = min(self.hooks.batch_intervals, default=SHORT_BLOCK)
+        return shortest if shortest < SHORT_BLOCK else super().planned_steps
 
     @property
     def steps_ahead(self) -> int:
