@@ -102,6 +102,18 @@ def flag(label: str, value: Any) -> bool:
     return bool(value)
 
 
+def flag_or_auto(label: str, value: Any) -> bool | str:
+    return one_of("auto")(label, value) if isinstance(value, str) else flag(label, value)
+
+
+def custom_objects(value: Any) -> dict[str, Any]:
+    """Check Keras's argument of that name."""
+    given = {} if value is None else value
+    if not isinstance(given, Mapping) or not all(map(callable, given.values())):
+        raise refuse("custom_objects", "a dict of classes and functions, by their names", value)
+    return dict(given)
+
+
 def text(label: str, value: Any) -> str:
     if not isinstance(value, str) or not value:
         raise refuse(label, "some text", value)

@@ -3,6 +3,13 @@
 from dualfit.data import keras_helpers
 from dualfit.layers.activations import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
 from dualfit.layers.attention import MultiHeadAttention
+from dualfit.layers.augmentation import (
+    RandomContrast,
+    RandomFlip,
+    RandomRotation,
+    RandomTranslation,
+    RandomZoom,
+)
 from dualfit.layers.base import Layer
 from dualfit.layers.convolution import (
     Conv1D,
@@ -150,6 +157,11 @@ __all__ = [
     "Normalization",
     "PReLU",
     "Permute",
+    "RandomContrast",
+    "RandomFlip",
+    "RandomRotation",
+    "RandomTranslation",
+    "RandomZoom",
     "ReLU",
     "RepeatVector",
     "Rescaling",

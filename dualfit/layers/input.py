@@ -56,11 +56,27 @@ class InputLayer(Layer):
 
 
 @checks.strict
-def Input(shape: Any = None, *, dtype: Any = None, name: str | None = None) -> Tensor:
+def Input(
+    shape: Any = None,
+    batch_size: int | None = None,
+    dtype: Any = None,
+    *,
+    batch_shape: Any = None,
+    name: str | None = None,
+) -> Tensor:
     """Return a symbolic tensor for a model's input, given the shape of one row: `Input((4,))`.
 
     None stands for an axis of any length, such as a sequence's steps: `Input((None, 3))`.
     With an integer `dtype`, the values stay integers. Any float takes the model's dtype.
+    A model takes any number of rows, whatever `batch_size` or `batch_shape` say.
     """
+    if batch_shape is not None:
+        if shape is not None or not isinstance(batch_shape, list | tuple) or not batch_shape:
+            raise checks.refuse(
+                "batch_shape", "a shape with rows first, in place of shape", batch_shape
+            )
+        batch_size, *shape = batch_shape
+    if batch_size is not None:
+        checks.count("batch_size", batch_size)
     tensor: Tensor = InputLayer(shape, dtype=dtype, name=name).output
     return tensor

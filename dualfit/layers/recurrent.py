@@ -225,15 +225,9 @@ class SimpleRNN(Recurrent):
         return [activations.apply(self.activation, driven + fed_back)]
 
 
-def _use_cudnn(label: str, value: Any) -> Any:
-    return (
-        checks.one_of("auto")(label, value) if isinstance(value, str) else checks.flag(label, value)
-    )
-
-
 class _Gated(Recurrent, abstract=True):
     recurrent_activation: AnyActivation | None = "sigmoid"
-    use_cudnn: Annotated[Any, _use_cudnn] = dataclasses.field(default="auto", kw_only=True)
+    use_cudnn: Annotated[Any, checks.flag_or_auto] = dataclasses.field(default="auto", kw_only=True)
 
     def _gate(self, x: Value) -> Value:
         return activations.apply(self.recurrent_activation, x)

@@ -18,7 +18,9 @@ def _noise_shape(label: str, value: Any) -> OpenShape:
     return tuple(None if length is None else checks.width(label, length) for length in value)
 
 
-class _Noise(BuiltIn, abstract=True):
+class Noise(BuiltIn, abstract=True):
+    """What changes its input at random in training, and otherwise leaves it alone."""
+
     is_random = True
 
     supports_masking = True
@@ -40,7 +42,7 @@ class _Noise(BuiltIn, abstract=True):
         return inputs.dims
 
 
-class Dropout(_Noise):
+class Dropout(Noise):
     """In training, zeroes a share `rate` of its inputs and scales the rest by 1 / (1 - rate).
 
     Along an axis where `noise_shape` has a 1, all share one fate. None is the input's own length.
@@ -63,7 +65,7 @@ class Dropout(_Noise):
         return random.dropout(inputs, self.rate, self.noise_shape, self._seeds)
 
 
-class _SpatialDropout(_Noise, Spatial, abstract=True):
+class _SpatialDropout(Noise, Spatial, abstract=True):
     rate: Fraction
 
     def _noisy(self, inputs: Value) -> Value:
@@ -96,7 +98,7 @@ class SpatialDropout3D(_SpatialDropout):
     rank = 3
 
 
-class GaussianNoise(_Noise):
+class GaussianNoise(Noise):
     """In training, adds normal noise with a deviation of `stddev`."""
 
     stddev: NonNegative
@@ -107,7 +109,7 @@ class GaussianNoise(_Noise):
         return ops.add(inputs, noise)
 
 
-class GaussianDropout(_Noise):
+class GaussianDropout(Noise):
     """In training, multiplies by normal noise with the mean and the variance of dropout's."""
 
     rate: Fraction

@@ -5,6 +5,7 @@ import json
 from typing import Any, Self, SupportsIndex
 
 from dualfit import saving
+from dualfit.graph import checks
 from dualfit.graph.checks import strict
 from dualfit.graph.tracing import is_users
 from dualfit.layers import Layer
@@ -44,6 +45,7 @@ class Exchangeable(Network):
         """
         from dualfit.models.loading import from_config  # which builds on this class
 
+        checks.custom_objects(custom_objects)
         return from_config(config, backend)
 
     @strict

@@ -22,8 +22,10 @@ from dualfit.graph.tracing import is_tensor, is_users
 from dualfit.graph.trees import Tree, leaves
 from dualfit.graph.unsupported import OWN_STEP
 from dualfit.graph.variables import Variable
+from dualfit.layers.augmentation import Augmentation
 from dualfit.layers.base import MAX_LAYERS, Layer, in_training
 from dualfit.layers.pipelines import mappable
+from dualfit.layers.preprocessing import Rescaling
 from dualfit.metrics import Metric
 from dualfit.models.definitions import is_code
 from dualfit.models.exchange import Exchangeable
@@ -147,6 +149,9 @@ class Model(Exchangeable):
 
         The last three are Keras's hints on speed, which dualfit decides for itself.
         """
+        checks.flag("run_eagerly", run_eagerly)
+        checks.count("steps_per_execution", steps_per_execution)
+        checks.flag_or_auto("jit_compile", jit_compile)
         self._compile(optimizers.get(optimizer), Objective.of(loss, loss_weights, metrics))
 
     def _compile(self, optimizer: Optimizer | None, objective: Objective | None) -> None:
@@ -360,7 +365,9 @@ class Model(Exchangeable):
     def _trains_unasked(self) -> bool:
         """Whether a call that does not say is one in training, as `call`'s default may be."""
         own = inspect.signature(self.call).parameters.get("training") if is_users(self) else None
-        return in_training() or (own is not None and own.default is True)
+        if in_training() or (own is not None and own.default is True):
+            return True
+        return self.is_sequential and _only_augments(self.layers)
 
     def _takes_training_second(self, args: tuple[Any, ...]) -> bool:
         return len(args) == 2 and isinstance(args[1], bool | None) and not is_users(self)
@@ -387,6 +394,8 @@ class Model(Exchangeable):
         `layer_range` names the first and the last layer to list. Columns are as wide as their
         contents, within `line_length`, so `positions` has no effect.
         """
+        if positions is not None and checks.finite_array("positions", positions).ndim != 1:
+            raise checks.refuse("positions", "a list of numbers", positions)
         width = 100 if line_length is None else checks.whole(20)("line_length", line_length)
         expand = checks.flag("expand_nested", expand_nested)
         report = summarize(self, expand, checks.flag("show_trainable", show_trainable), layer_range)
@@ -416,6 +425,13 @@ class Model(Exchangeable):
         moved = copy.deepcopy(self)
         moved.learner.placement = placement
         return moved
+
+
+def _only_augments(layers: list[Layer]) -> bool:
+    kinds = {
+        isinstance(layer, Augmentation) for layer in layers if not isinstance(layer, Rescaling)
+    }
+    return kinds == {True}
 
 
 def _may_add_loss(layer: Layer) -> bool:

@@ -58,7 +58,7 @@ class FitOptions:
 
     def _validation_epochs(self, freq: Any) -> Sequence[int] | None:
         """Return the epochs, counted from 0, after which to validate; or None for all."""
-        if isinstance(freq, Collection) and not isinstance(freq, str):
+        if isinstance(freq, list | tuple | set | range):
             chosen = {checks.count("Each epoch in validation_freq", each) - 1 for each in freq}
             return sorted(epoch for epoch in chosen if epoch >= self.initial_epoch)
         every = checks.count("validation_freq", freq)

@@ -11,6 +11,7 @@ from dualfit.graph.lowering import op_name
 from dualfit.graph.operations import Op
 from dualfit.graph.tensors import OPS
 from dualfit.graph.trees import leaves
+from dualfit.layers.augmentation import Augmentation
 from dualfit.ops.nn import Deferred
 from op_cases import OP_CASES, model_of
 from spatial_cases import sweep
@@ -26,6 +27,8 @@ def test_every_layer_loss_and_optimizer_has_a_case(family):
     used = {type(part) for case in CASES.values() for part in parts_of(case)}
     # Stock Keras cannot train these in float64, so test_spatial holds them to it in float32.
     used |= {getattr(dualfit.layers, name) for name, _ in sweep(3) if name.endswith("Pooling3D")}
+    # Nor can it be given their random numbers, so test_augmentation holds these to it.
+    used |= set(Augmentation.members())
     assert len(family.members()) >= 4
     assert [kind for kind in family.members() if kind not in used] == []
 

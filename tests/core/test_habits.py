@@ -93,7 +93,7 @@ def test_an_h5_file_opens_in_keras_and_whole_in_dualfit(name):
     theirs = keras.models.load_model("model.h5")
     assert gap([theirs.predict(x, verbose=0)], [model.predict(x)]) < 1e-5
     assert theirs.evaluate(x, y, verbose=0) == pytest.approx(model.evaluate(x, y), rel=1e-5)
-    again, fresh = models.load_model("model.h5", {"unused": None}), case.model(seed=1)
+    again, fresh = models.load_model("model.h5", {"unused": Dense}), case.model(seed=1)
     fresh.load_weights("model.h5")
     assert identical(fresh, model)
     again.fit(x, y), model.fit(x, y)

@@ -62,6 +62,7 @@ def test_each_setting_of_each_description(kind):
         "num_heads": 2,
         "key_dim": 2,
         "n": 2,
+        **dict.fromkeys(["factor", "height_factor", "width_factor"], 0.5),
         "layer": dualfit.layers.GRU(2),
     }
     if kind.__name__ == "Optimizer":
@@ -202,7 +203,7 @@ def test_each_argument_of_the_estimators(name):
         (X, 1e9 + Y, "flatten column 0 of y"),
         (X.astype(str), Y, "text"),
         (X.astype("datetime64[s]"), Y, "non-numbers"),
-        (iter(X), Y, "generators"),
+        (X, iter(Y), "must be an array"),
     ],
 )
 def test_bad_data_is_named(x, y, message):
@@ -228,7 +229,7 @@ def test_bad_data_is_named(x, y, message):
         (lambda: Dense(1, "rleu"), "Did you mean 'relu'"),
         (lambda: setattr(Dense(1), "units", 2), "cannot change"),
         (lambda: setattr(dualfit.Adam(), "lr", 2), "no setting 'lr'"),
-        (lambda: small_model().fit(X, Y, steps_per_epoch=2), "Leave it out"),
+        (lambda: small_model().compile(weighted_metrics=["mae"]), "Use metrics"),
         (lambda: small_model().set_weights([w.T for w in small_model().weights]), "transpose it"),
         (lambda: dualfit.fit_many([small_model()] * 2, X, Y), "twice"),
         (lambda: dualfit.fit_many([small_model()], X, Y, epoch=2), "Did you mean 'epochs'"),
