@@ -118,8 +118,8 @@ def test_weights_alone_and_a_model_never_compiled():
     assert not misfit.built
 
 
-@pytest.mark.parametrize("name", ["model.h5", "model.H5", "model.hdf5", "model.KERAS"])
-def test_never_under_a_name_of_keras(name):
+@pytest.mark.parametrize("name", ["model.H5", "model.KERAS"])
+def test_never_under_a_name_that_keras_would_not_open(name):
     with pytest.raises(FileError, match="Keras file"):
         small_model().save(name)
     assert not list(Path().iterdir())
@@ -168,7 +168,7 @@ def test_an_inconsistent_or_newer_file(change, message):
         (b"a,b\n1,2\n3,4\n", "not a dualfit model"),
         (pickle.dumps([1] * 9), "not a dualfit model"),
         (b"PK\x03\x04" + bytes(40), "zip archive"),
-        (b"\x89HDF\r\n\x1a\n" + bytes(40), "HDF5"),
+        (b"\x89HDF\r\n\x1a\n" + bytes(40), "cut short or damaged"),
         (safetensors.numpy.save({"w": np.ones(1)}), "safetensors file, but not"),
         (VERSION_1.read_bytes()[:500], "cut short"),
         (VERSION_1.read_bytes()[:-1], "cut short"),

@@ -139,7 +139,7 @@ def test_the_table_is_found_on_a_later_sheet(fit, run):
     assert is_right(fit("t.xlsx", "--sheet", "4"), 6)
     assert is_right(fit("t.xlsx", "--sheet", "half", "-o", "m"), 6)
     assert len(run("predict", "m", "t.xlsx")[1].splitlines()) == 7
-    assert "Did you mean 'Data'" in fit("t.xlsx", "--sheet", "Date")
+    assert "Did you mean 'Notes'" in fit("t.xlsx", "--sheet", "Ntoes")
 
 
 def test_a_formula_with_no_stored_value_is_named(fit):

@@ -92,7 +92,7 @@ def optimizer_statements(blueprint: Blueprint, plan: Plan, module: Any) -> list[
     elif callable(rate):
         functions.append(schedule_function(rate.graph()))
         hook("follow_schedule", rate=Name("rate"))
-    rate = float(rate.at(np.array([blueprint.step]))[0]) if callable(rate) else rate
+    rate = float(rate.at(np.array([blueprint.step]))[0] if callable(rate) else rate)
     if noisy := [
         path
         for p, path in trained
