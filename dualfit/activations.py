@@ -23,6 +23,7 @@ __all__ = [
     "hard_swish",
     "hard_tanh",
     "leaky_relu",
+    "legacy_hard_sigmoid",
     "linear",
     "log_sigmoid",
     "log_softmax",
@@ -136,6 +137,11 @@ def hard_shrink(x: Value, threshold: float = 0.5) -> Value:
 def hard_sigmoid(x: Value) -> Value:
     """A straight line from 0 at -3 to 1 at 3."""
     return ops.hard_sigmoid(x)
+
+
+def legacy_hard_sigmoid(x: Value) -> Value:
+    """Keras 2's `hard_sigmoid`, the gate of its older LSTMs: from 0 at -2.5 to 1 at 2.5."""
+    return ops.clip(ops.multiply(x, 0.2) + 0.5, 0.0, 1.0)
 
 
 def hard_silu(x: Value) -> Value:

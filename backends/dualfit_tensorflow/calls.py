@@ -11,7 +11,7 @@ from dualfit.initializers import Initializer
 from dualfit.layers.base import Layer
 from dualfit.optimizers.base import Optimizer
 from dualfit.optimizers.schedules import LearningRateSchedule
-from dualfit.porting.code import Call
+from dualfit.porting.code import Call, Name
 from dualfit.regularizers import Regularizer
 from dualfit_tensorflow import standalone
 
@@ -28,6 +28,9 @@ _HOMES = {
 def layer_call(layer: Layer, /, **changes: Any) -> Call:
     """Return the call that makes a layer."""
     settings = keras_arguments(layer.given() | changes)
+    for name in ("activation", "recurrent_activation"):
+        if settings.get(name) == "legacy_hard_sigmoid":  # which Keras no longer has a name for
+            settings[name] = Name("legacy_hard_sigmoid")
     required = [name for name, field in layer.setting_fields.items() if field.default is MISSING]
     first = [settings.pop(name) for name in required]
     if "pool_size" in layer.settings:  # which some of Keras's have no default for

@@ -8,7 +8,16 @@ import tensorflow as tf
 
 from dualfit.layers import Layer
 
-EXACT_ACTIVATIONS = ("tanh", "sigmoid", "relu", "linear", "silu", "softplus", "softsign")
+EXACT_ACTIVATIONS = (
+    "tanh",
+    "sigmoid",
+    "relu",
+    "linear",
+    "silu",
+    "softplus",
+    "softsign",
+    "legacy_hard_sigmoid",
+)
 
 
 def plain_settings(layer: Layer, arguments: Collection[str]) -> dict[str, Any]:

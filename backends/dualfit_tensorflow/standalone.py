@@ -15,6 +15,11 @@ def gelu(x: Any) -> Any:
     return x / 2 * (1 + ops.erf(x * 0.7071067811865476))
 
 
+def legacy_hard_sigmoid(x: Any) -> Any:
+    """What Keras 2 meant by hard_sigmoid."""
+    return ops.clip(x * 0.2 + 0.5, 0.0, 1.0)
+
+
 def leaky_relu(x: Any, slope: float) -> Any:
     """Keras's own rounds the slope to float32, even in a float64 model."""
     return ops.where(x > 0, x, x * slope)

@@ -92,7 +92,11 @@ def _recurrent(layer: Recurrent, shape: OpenShape) -> Call | None:
     return Call("KerasRNN", layer.gates, shape[-1], layer.units, **settings)
 
 
-_WITHIN_RECURRENCE = {"linear": "nn.Identity", "elu": "nn.ELU"}
+_WITHIN_RECURRENCE = {
+    "linear": "nn.Identity",
+    "elu": "nn.ELU",
+    "legacy_hard_sigmoid": "LegacyHardSigmoid",
+}
 _WITHIN_RECURRENCE |= {
     name: ACTIVATIONS[name]().target for name in ("tanh", "sigmoid", "relu", "selu", "silu", "gelu")
 }

@@ -206,6 +206,13 @@ class KerasRNN(nn.Module):
         return [torch.lerp(self.activation(to_new + h_new), h, update)]
 
 
+class LegacyHardSigmoid(nn.Module):
+    """What Keras 2 meant by hard_sigmoid. torch's own is less steep."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x * 0.2 + 0.5).clamp(0, 1)
+
+
 class KerasSELU(nn.SELU):
     """At exactly 0, Keras takes the slope on the right and torch that on the left."""
 

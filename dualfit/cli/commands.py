@@ -204,15 +204,19 @@ def predict(
 
 @app.command()
 def export(
-    model: Annotated[Path, Argument(help="A saved model, or a .keras file.")],
+    model: Annotated[
+        Path, Argument(help="A saved model: dualfit's, or Keras's .keras, .h5 or JSON.")
+    ],
     to: Annotated[str, Option(help="torch, keras or onnx.")],
     output: Annotated[Path, Option("--output", "-o", help="A .py script, or an .onnx file.")],
+    weights: Annotated[Path | None, Option(help="The weights that go with a JSON file.")] = None,
 ) -> None:
     """Write a model for use without dualfit: a script with its weights beside it, or ONNX."""
     to = one_of(*FORMATS)("--to", to)
     files = [output] if to == "onnx" else [output, weights_path(output, to)]
-    _check_outputs([model], files)
-    dualfit.load(model).export(output, to)
+    _check_outputs([model, weights or model], files)
+    source = dualfit.from_keras(model, weights=weights) if weights else dualfit.load(model)
+    source.export(output, to)
     print(printable(f"Wrote {' and '.join(map(str, files))}."))
 
 

@@ -252,6 +252,13 @@ class Variable(Operators):
         raise SettingError(f"The weight {self.name!r} is read-only; change it with assign.")
 
 
+def hold_all(arrays: dict[Variable, Array]) -> None:
+    """Give some variables arrays that are already checked."""
+    stamp = clock.tick()
+    for variable, array in arrays.items():
+        variable.hold(array, stamp)
+
+
 def _symbolic(operands: tuple[Value, ...]) -> bool:
     return active_trace() is not None or any(isinstance(each, Tensor) for each in operands)
 

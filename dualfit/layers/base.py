@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
@@ -22,12 +22,12 @@ from dualfit.graph.shapes import OpenShape
 from dualfit.graph.tensors import Node, Size, Tensor, Value
 from dualfit.graph.tracing import call_users, is_tensor, is_users
 from dualfit.graph.trees import Tree, leaves, map_leaves
-from dualfit.graph.variables import Variable
+from dualfit.graph.variables import Variable, hold_all
 from dualfit.layers import masks
 from dualfit.layers.pipelines import mappable
 from dualfit.regularizers import AnyRegularizer
 
-MAX_LAYERS = 1000
+MAX_LAYERS = 2000
 
 # The `training` of the call under way, which its sublayers get unless they are given their own.
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
@@ -264,10 +264,12 @@ class Layer(Description, abstract=True):
                 "or has seen data.)"
             )
         pairs = enumerate(zip(own, weights, strict=True))
-        arrays = [weight.checked(value, f"weights[{place}]") for place, (weight, value) in pairs]
-        stamp = clock.tick()
-        for weight, array in zip(own, arrays, strict=True):
-            weight.hold(array, stamp)
+        hold_all({w: w.checked(value, f"weights[{place}]") for place, (w, value) in pairs})
+
+    def hold_weights(self, values: Mapping[Variable, Any]) -> None:
+        """Replace some of the weights: all of those, or if one does not fit, none."""
+        owners = {weight: layer for layer in self.all_layers() for weight in layer.own_weights}
+        hold_all({w: w.checked(own, f"{owners[w].label}'s {w.name}") for w, own in values.items()})
 
     def count_params(self) -> int:
         """Count the numbers in the weights."""

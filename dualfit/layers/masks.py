@@ -44,6 +44,11 @@ def kept(new: Value, old: Value) -> Value:
     return attached(new, mask_of(old), ())
 
 
+def dropped(x: Value) -> Value:
+    """Return a tensor without a mask, for when an op that changed nothing gave its input back."""
+    return x if mask_of(x) is None else ops.broadcast_to(x, ops.shape(x))
+
+
 def broadcastable(mask: Value, x: Value) -> Value:
     """Return a mask that broadcasts against its tensor."""
     return ops.expand_dims(ops.cast(mask, "bool"), list(range(ops.ndim(mask), x.ndim)))

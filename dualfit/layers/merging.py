@@ -17,7 +17,7 @@ from dualfit.layers import masks
 from dualfit.layers.builtin import BuiltIn
 
 
-class _Merge(BuiltIn, abstract=True):
+class Merge(BuiltIn, abstract=True):
     takes_list = True
     input_kind: ClassVar[str | None] = None
     _count: ClassVar[int | None] = None  # of inputs, if that is fixed
@@ -29,7 +29,7 @@ class _Merge(BuiltIn, abstract=True):
             )
 
 
-class _Elementwise(_Merge, abstract=True):
+class _Elementwise(Merge, abstract=True):
     _op: ClassVar[Callable[[Value, Value], Value]]
 
     def formula(self, inputs: list[Value], training: bool) -> Value:
@@ -101,7 +101,7 @@ class Minimum(_SkippingMasked):
     _op, _neutral = ops.minimum, math.inf
 
 
-class Concatenate(_Merge):
+class Concatenate(Merge):
     """Joins a list of tensors along an axis. They must be alike along the others."""
 
     axis: Axis = -1
@@ -139,7 +139,7 @@ def _two_axes(label: str, value: Any) -> int | tuple[int, ...]:
     return axes
 
 
-class Dot(_Merge):
+class Dot(Merge):
     """The dot product of two tensors along `axes`, row by row. `normalize` makes it the cosine."""
 
     axes: Annotated[int | tuple[int, ...], _two_axes]

@@ -9,6 +9,7 @@ from dualfit.graph import checks
 from dualfit.graph.checks import Shape, Width
 from dualfit.graph.shapes import OpenShape
 from dualfit.graph.tensors import Value
+from dualfit.layers import masks
 from dualfit.layers.builtin import BuiltIn
 
 
@@ -54,7 +55,7 @@ class Reshape(BuiltIn):
 
     def formula(self, inputs: Value, training: bool) -> Value:
         if None in inputs.shape[1:]:
-            return ops.reshape(inputs, (ops.shape(inputs)[0], *self.target_shape))
+            return masks.dropped(ops.reshape(inputs, (ops.shape(inputs)[0], *self.target_shape)))
         size, rest = math.prod(inputs.shape[1:]), abs(math.prod(self.target_shape))
         shape = [size // rest if length == -1 else length for length in self.target_shape]
         if math.prod(shape) != size:
@@ -62,7 +63,7 @@ class Reshape(BuiltIn):
                 f"{self.label} cannot make rows of shape {self.target_shape} from rows of shape "
                 f"{tuple(inputs.shape[1:])}; the number of values must stay the same."
             )
-        return ops.reshape(inputs, (-1, *shape))
+        return masks.dropped(ops.reshape(inputs, (-1, *shape)))
 
 
 class Permute(BuiltIn):

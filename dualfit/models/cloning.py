@@ -83,9 +83,17 @@ def _connected(model: Model, layers: dict[Layer, Layer], inputs: Tree) -> Model:
 def model_from_json(
     json_string: str | bytes, custom_objects: Any = None, *, backend: Backend | None = None
 ) -> Any:
-    """Build a model with a new seed from the result of `to_json`. It needs no `custom_objects`."""
+    """Build an untrained model, with a new seed, from dualfit's `to_json` or from Keras's.
+
+    Only Keras's can need `custom_objects`.
+    """
+    supplied = checks.custom_objects(custom_objects)
     try:
         config = json.loads(json_string)
     except (TypeError, ValueError, RecursionError):
         raise checks.refuse("json_string", "the result of model.to_json()", json_string) from None
+    if isinstance(config, dict) and "class_name" in config:
+        from dualfit.porting.keras import files  # which builds on this package
+
+        return files.from_json(json_string, supplied, backend=backend)
     return _started_afresh(Model.from_config(config, backend=backend))

@@ -35,6 +35,11 @@ def is_code(layer: Layer) -> bool:
     )
 
 
+def may_add_loss(layer: Layer) -> bool:
+    """Whether a layer might add to the loss."""
+    return is_code(layer) or layer.settings["activity_regularizer"] is not None
+
+
 def definitions_of(learner: Learner, tasks: Iterable[Task] = ()) -> Definitions:
     """Trace each piece of a model's code, for each form of arguments that it is called with.
 

@@ -14,7 +14,7 @@ from dualfit.models.blueprint import blueprint_of
 from dualfit.models.network import Network
 from dualfit.porting.blueprint import keras_converter, torch_converter
 from dualfit.porting.export import export
-from dualfit.saving import checkpoint
+from dualfit.saving import checkpoint, keras_files, keras_weights
 from dualfit.saving.files import PathLike, check_path, replacing
 from dualfit.trainer import Backend
 from dualfit.training.learner import Learner
@@ -81,15 +81,25 @@ class Exchangeable(Network):
             self.save(path)
 
     @strict
-    def load_weights(self, filepath: PathLike) -> None:
-        """Take the weights, and nothing else, from a file of `save` or `save_weights`."""
+    def load_weights(
+        self, filepath: PathLike, skip_mismatch: bool = False, *, by_name: bool = False
+    ) -> None:
+        """Take the weights, and nothing else, from a file of dualfit's or of Keras's.
+
+        For Keras's: `skip_mismatch` leaves alone the weights that do not fit; and in its older .h5
+        files, `by_name` takes just the layers whose names match.
+        """
         from dualfit.models.loading import load_own  # which builds on this class
 
         path = check_path("filepath", filepath)
-        saved = None if path.name.endswith(".weights.h5") else load_own(path, None)
+        skip, by_name = checks.flag("skip_mismatch", skip_mismatch), checks.flag("by_name", by_name)
+        saved = (
+            None if (skip or by_name) and checkpoint.is_keras_name(path) else load_own(path, None)
+        )
         if saved is None:
-            blueprint = blueprint_of(self.learner, compiled=False)
-            self.set_weights(keras_converter().read_weights(blueprint, path))
+            self.ensure_inputs()
+            with keras_files.opened(path) as file:
+                self.hold_weights(keras_weights.read_weights(file, self, by_name, skip))
             return
         with self.unbuilt_on_error():  # a file that does not fit must not settle the width
             if not self.has_inputs:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,23 +25,33 @@ _DAMAGE = (DualfitError, LookupError, TypeError, ValueError, AttributeError, Ari
 
 
 @strict
-def load(path: PathLike, backend: Backend | None = None) -> Any:
+def load(
+    path: PathLike,
+    backend: Backend | None = None,
+    *,
+    custom_objects: Mapping[str, Any] | None = None,
+    compile: bool = True,
+) -> Any:
     """Open a saved model on any backend, ready to predict or to go on training.
 
-    A .keras file that Keras wrote is read by Keras, in its safe mode. A file from `dualfit fit`
-    gives a model that predicts from raw DataFrames.
+    It also opens Keras's files, as `from_keras` does; only those can need `custom_objects`. A file
+    from `dualfit fit` gives a model that predicts from raw DataFrames. Without `compile`, the
+    optimizer and the loss are left behind.
     """
     path, backend = check_path("path", path), choose_backend(backend)
+    supplied, compile = checks.custom_objects(custom_objects), checks.flag("compile", compile)
     saved = checkpoint.read(path)
     if saved is None:
-        from dualfit.porting.convert import from_keras  # which builds on this package
+        from dualfit.porting.keras import files  # which builds on this package
 
-        return from_keras(path, backend=backend)
+        return files.read(path, None, supplied, compile, backend=backend)
     with reported_as_damage(repr(str(path))):
         saved = migrations.upgrade(saved)
         model = restore(saved, backend)
         model.ensure_inputs()
         if "table" not in saved.metadata:
+            if not compile:
+                model.learner.compile(None, None)
             return model
         table = require("dualfit.tables.model", "tables").TableModel
         return table.restore(saved, model)

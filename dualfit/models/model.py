@@ -27,7 +27,7 @@ from dualfit.layers.base import MAX_LAYERS, Layer, in_training
 from dualfit.layers.pipelines import mappable
 from dualfit.layers.preprocessing import Rescaling
 from dualfit.metrics import Metric
-from dualfit.models.definitions import is_code
+from dualfit.models.definitions import may_add_loss
 from dualfit.models.exchange import Exchangeable
 from dualfit.models.line import Line, line_of
 from dualfit.models.network import Network
@@ -155,7 +155,7 @@ class Model(Exchangeable):
         self._compile(optimizers.get(optimizer), Objective.of(loss, loss_weights, metrics))
 
     def _compile(self, optimizer: Optimizer | None, objective: Objective | None) -> None:
-        if objective and objective.loss is None and not any(map(_may_add_loss, self.all_layers())):
+        if objective and objective.loss is None and not any(map(may_add_loss, self.all_layers())):
             raise SettingError("compile needs a loss, such as loss='mse'.")
         self.learner.compile(optimizer, objective)
 
@@ -432,10 +432,6 @@ def _only_augments(layers: list[Layer]) -> bool:
         isinstance(layer, Augmentation) for layer in layers if not isinstance(layer, Rescaling)
     }
     return kinds == {True}
-
-
-def _may_add_loss(layer: Layer) -> bool:
-    return is_code(layer) or layer.settings["activity_regularizer"] is not None
 
 
 def _holds_tensor(inputs: Any) -> bool:

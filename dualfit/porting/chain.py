@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dualfit.errors import SettingError
 from dualfit.graph import clock
 from dualfit.graph.checks import Array, Shape
 from dualfit.graph.context import Trace, activated
@@ -29,7 +28,6 @@ class Chain:
     loss: Loss | None = None
     loss_weight: float | None = None
     optimizer: Optimizer | None = None
-    metrics: list[Any] = field(default_factory=list)  # each a name or a config
     flat_output: bool = False  # whether a single output comes as (rows,) rather than (rows, 1)
     notes: list[str] = field(default_factory=list)  # what did not come across exactly
 
@@ -82,15 +80,7 @@ def changed(layer: Layer, optimizer: Optimizer | None, **settings: Any) -> Layer
         layer.replace(**settings), [w.array for w in layer.own_weights], layer.build_shape
     )
     for old, weight in zip(layer.own_weights, new.own_weights, strict=True):
+        weight.trainable = old.trainable
         if optimizer and (slots := optimizer.slots_of(old)) is not None:
             optimizer.set_slots(weight, slots)
     return new
-
-
-class UnconvertibleError(SettingError):
-    """A part of a model has no equivalent."""
-
-
-def unconvertible(what: str, why: str) -> UnconvertibleError:
-    """Return the error for such a part."""
-    return UnconvertibleError(f"Cannot convert {what}: {why}. docs/porting.md lists what converts.")

@@ -1,34 +1,92 @@
 """Turning the frameworks' own models into dualfit's."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
-from dualfit import metrics
 from dualfit.errors import SettingError, warn
+from dualfit.graph import checks
 from dualfit.graph.checks import strict
+from dualfit.graph.shapes import known
 from dualfit.layers import Activation, Dense, Input
 from dualfit.layers.activations import nonlinearity_of
-from dualfit.models import Sequential
-from dualfit.porting.blueprint import keras_converter, torch_converter
-from dualfit.porting.chain import Chain, changed, unconvertible
-from dualfit.saving.files import check_path
+from dualfit.models import Model, Sequential
+from dualfit.models.blueprint import blueprint_of
+from dualfit.porting.blueprint import torch_converter
+from dualfit.porting.chain import Chain, changed, parameters_of
+from dualfit.porting.keras import files
+from dualfit.porting.keras.objects import Conversion, is_a
+from dualfit.porting.keras.older_masks import makes_mask
+from dualfit.porting.masks import lost_masks
+from dualfit.porting.obstacles import unconvertible
+from dualfit.saving.files import PathLike, check_path
 from dualfit.trainer import Backend
 from dualfit.training.objective import Objective
 
 
 @strict
 def from_keras(
-    model: Any, *, backend: Backend | None = None, seed: int | None = None
-) -> Sequential:
-    """Convert a Keras Sequential, a functional model that is a plain chain, or a .keras file.
+    model: Any,
+    *,
+    weights: PathLike | None = None,
+    custom_objects: Mapping[str, Any] | None = None,
+    backend: Backend | None = None,
+    seed: int | None = None,
+) -> Model:
+    """Convert a Keras model; or its .keras, .h5 or JSON file, for which Keras is not needed.
 
-    Weights, statistics, the loss, metrics, and the optimizer with its state all come across. What
-    cannot is refused by name. The Keras model is not changed.
+    Weights, the loss, metrics, and the optimizer with its state all come across. Layers of your own
+    come if they are written in `keras.ops`; for a file, give their classes in `custom_objects`.
+    `weights` is the file that goes with a JSON one. Whatever cannot convert is refused by name, all
+    at once. The Keras model is not changed.
     """
-    converter = keras_converter()
+    supplied, settings = checks.custom_objects(custom_objects), {"backend": backend, "seed": seed}
     if isinstance(model, str | os.PathLike):
-        model = converter.read(check_path("model", model))
-    return assemble(converter.describe(model), backend, seed)
+        beside = None if weights is None else check_path("weights", weights)
+        return files.read(check_path("model", model), beside, supplied, True, **settings)
+    if weights is not None:
+        raise SettingError("weights= goes with a file; for a model, call its load_weights first.")
+    conversion = _conversion(model, supplied, exact=True)
+    converted = conversion.model(**settings)
+    notes = conversion.origin.notes
+    if any(map(makes_mask, converted.all_layers())):
+        notes += lost_masks(blueprint_of(converted.learner, compiled=False))
+    for note in dict.fromkeys(notes):
+        warn(note)
+    return converted
+
+
+def _conversion(model: Any, custom_objects: dict[str, Any], exact: bool) -> Conversion:
+    if not is_a(model, "Model"):
+        raise checks.refuse("model", "a Keras 3 model, or the path of a model's file", model)
+    return Conversion(model, custom_objects, exact)
+
+
+def keras_chain(keras_model: Any) -> Chain:
+    """Describe a Keras model that is one layer after another, with its numbers as written."""
+    model = _conversion(keras_model, {}, exact=False).model()
+    layers = blueprint_of(model.learner, compiled=False).chain
+    if layers is None:
+        raise unconvertible(
+            f"the model {model.name!r}", "here it must be a plain chain of built-in layers"
+        )
+    (x,), head = model.inputs, model.learner.heads[0] if model.loss else None
+    # Copies, which no model owns, so that they can be run in another dtype.
+    chain = Chain(
+        [changed(layer, None) for layer in layers], known(x.dims), model.dtype, str(model.name)
+    )
+    if model.optimizer:
+        chain.optimizer = model.optimizer.replace()
+        chain.optimizer.step_count = model.optimizer.step_count
+        originals = [weight for layer in layers for weight in parameters_of(layer)]
+        for old, new in zip(originals, chain.parameters, strict=True):
+            if (slots := model.optimizer.slots_of(old)) is not None:
+                chain.optimizer.set_slots(new, slots)
+    chain.input_dtype = None if "float" in x.dtype else x.dtype
+    if head:
+        chain.loss = head.loss
+        chain.loss_weight = None if head.loss_weight == 1 else head.loss_weight
+    return chain
 
 
 @strict
@@ -74,13 +132,7 @@ def assemble(chain: Chain, backend: Backend | None, seed: int | None) -> Sequent
     """Return the model of a described chain, and warn of what did not come across exactly."""
     layers: list[Any] = [Input(chain.input_shape, dtype=chain.input_dtype), *chain.layers]
     model = Sequential(layers, name=chain.name, backend=backend, seed=seed, dtype=chain.dtype)
-    found = []
-    for metric in chain.metrics:
-        try:
-            found.append(metrics.get(metric))
-        except SettingError as error:  # it has no part in training, so the rest is still of use
-            warn(f"A metric is left behind. {error}")
-    objective = Objective.of(chain.loss, chain.loss_weight, found) if chain.loss else None
+    objective = Objective.of(chain.loss, chain.loss_weight, None) if chain.loss else None
     model.learner.compile(chain.optimizer, objective)
     for note in chain.notes:
         warn(note)
@@ -90,4 +142,4 @@ def assemble(chain: Chain, backend: Backend | None, seed: int | None) -> Sequent
 @strict
 def copy_weights(keras_model: Any, module: Any) -> None:
     """Copy a Keras model's weights into a torch port of it, in place, transposing the kernels."""
-    torch_converter().copy_weights(keras_converter().describe(keras_model).layers, module)
+    torch_converter().copy_weights(keras_chain(keras_model).layers, module)

@@ -26,9 +26,10 @@ from dualfit.models.blueprint import blueprint_of
 from dualfit.parity.gaps import Gaps
 from dualfit.porting import structure, training
 from dualfit.porting.blueprint import Blueprint, Port, keras_converter, torch_converter
-from dualfit.porting.chain import Chain, UnconvertibleError, parameters_of
-from dualfit.porting.convert import assemble
+from dualfit.porting.chain import Chain, parameters_of
+from dualfit.porting.convert import assemble, keras_chain
 from dualfit.porting.findings import KERAS_LOSS, KINDS, REBUILD, Finding
+from dualfit.porting.obstacles import UnconvertibleError
 
 BATCH = 32
 UNSEEN = (
@@ -94,16 +95,14 @@ def diagnose(
     steps = checks.count("steps", steps)
     if optimizer is None or loss is None:
         raise SettingError("diagnose needs the port's optimizer and its loss, not None.")
-    keras = keras_converter().describe(keras_model, exact=False)
+    keras = keras_chain(keras_model)
     if keras.loss is None or keras.optimizer is None:
         raise SettingError("The Keras model is not compiled; compile it as you train it.")
-    keras = dataclasses.replace(
-        keras, layers=structure.split(keras), dtype="float64", notes=[], metrics=[]
-    )
+    keras = dataclasses.replace(keras, layers=structure.split(keras), dtype="float64", notes=[])
     try:
         port = torch_converter().inspect_port(module, optimizer, loss)
     except UnconvertibleError as error:
-        cause = str(error).removeprefix("Cannot convert ").rpartition(" docs/")[0]
+        cause = " ".join(f"{part}: {why}." for part, why in error.obstacles)
         finding = Finding(
             "unsupported", f"torch has what the Keras model does not. {cause}", REBUILD
         )

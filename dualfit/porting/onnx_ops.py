@@ -12,7 +12,7 @@ from dualfit.errors import warn
 from dualfit.graph.tensors import Node, Tensor
 from dualfit.graph.variables import Variable
 from dualfit.ops.nn import SELU_ALPHA, SELU_SCALE
-from dualfit.porting.chain import unconvertible
+from dualfit.porting.obstacles import unconvertible
 
 _END = 2**62  # of a slice that goes to the end
 

@@ -29,16 +29,11 @@ def load_model(
     *,
     backend: Backend | None = None,
 ) -> Any:
-    """Keras's name for `load`. Without `compile`, the optimizer and the loss are left behind.
-
-    A file of dualfit's holds no code, so it needs no `custom_objects`, and is safe in any mode.
-    """
+    """Keras's name for `load`. No file's code is ever run, whatever `safe_mode` says."""
     from dualfit.models.loading import load
 
-    keep, model = flag("compile", compile), load(filepath, backend)
-    if not keep and hasattr(model, "learner"):
-        model.learner.compile(None, None)
-    return model
+    flag("safe_mode", safe_mode)
+    return load(filepath, backend, custom_objects=custom_objects, compile=compile)
 
 
 @strict

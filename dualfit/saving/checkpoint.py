@@ -5,7 +5,6 @@ goes in it.
 """
 
 import json
-import os
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,8 +14,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from dualfit.errors import FileError, require
+from dualfit.errors import FileError
 from dualfit.graph.checks import Array
+from dualfit.saving import hdf5
 from dualfit.saving.files import replacing
 
 FORMAT_VERSION = 2
@@ -25,12 +25,7 @@ EMBEDDED = "dualfit.safetensors"  # its name in a .keras or .h5 file, which Kera
 TABLE_PLAN = "table.plan"  # the tensor that holds a column plan, as JSON
 MAX_HEADER = 2**24  # bytes of metadata and tensor index
 
-HDF5 = b"\x89HDF"
-# What files of other kinds begin with, and how to open them.
-_FOREIGN = {
-    b"PK\x03\x04": "a zip archive: name a Keras model .keras, and use from_torch for a torch one",
-    HDF5: "an HDF5 file: open it with Keras, then use from_keras",
-}
+ZIP = b"PK\x03\x04"
 
 
 class Checkpoint(NamedTuple):
@@ -92,12 +87,14 @@ def read(path: Path) -> Checkpoint | None:
     """Read a model file, or one within a file of Keras's. Return None for a file of Keras's own."""
     name = repr(str(path))
     try:
-        if path.suffix == ".keras":
-            return _read_embedded(name, path)
+        if path.is_dir() or path.suffix.lower() in (".json", ".pb"):
+            return None
         with path.open("rb") as file:
             start = file.read(9)
-            if start.startswith(HDF5) and (content := _read_from_hdf5(name, file)):
-                return from_bytes(name, content)
+            if start.startswith(hdf5.SIGNATURE):
+                return _read_from_hdf5(name, file)
+            if start.startswith(ZIP):
+                return _read_embedded(name, path)
             _check_start(name, start)
             return from_bytes(name, start + file.read())
     except FileError:
@@ -107,8 +104,6 @@ def read(path: Path) -> Checkpoint | None:
 
 
 def _read_embedded(name: str, path: Path) -> Checkpoint | None:
-    if not zipfile.is_zipfile(path):
-        return None
     try:
         with zipfile.ZipFile(path) as archive:
             member = archive.NameToInfo.get(EMBEDDED)
@@ -120,18 +115,10 @@ def _read_embedded(name: str, path: Path) -> Checkpoint | None:
         raise _damaged(name, error) from None
 
 
-def _read_from_hdf5(name: str, file: BinaryIO) -> bytes | None:
-    h5py, size = require("h5py", "tensorflow"), file.seek(0, os.SEEK_END)
-    try:
-        with h5py.File(file, "r") as content:
-            if not isinstance(content.get(EMBEDDED, getlink=True), h5py.HardLink):
-                return None
-            member = content[EMBEDDED]
-            # As dualfit writes it: whole, and neither compressed nor kept in another file.
-            is_plain = member.id.get_offset() is not None and member.nbytes <= size
-            return bytes(member[()].tobytes()) if is_plain else None
-    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
-        raise _damaged(name, error) from None
+def _read_from_hdf5(name: str, file: BinaryIO) -> Checkpoint | None:
+    with hdf5.opened(name, file) as content:
+        own = content.read(EMBEDDED).tobytes() if EMBEDDED in content else None
+    return None if own is None else from_bytes(name, own)
 
 
 def _damaged(name: str, error: Exception) -> FileError:
@@ -139,8 +126,6 @@ def _damaged(name: str, error: Exception) -> FileError:
 
 
 def _check_start(name: str, start: bytes) -> None:
-    if start[:4] in _FOREIGN:
-        raise FileError(f"{name} is not a dualfit model but {_FOREIGN[start[:4]]}.")
     if start[8:9] != b"{":
         raise FileError(f"{name} is not a dualfit model, or is cut short; pass a file from save.")
     if _header_size(start) > MAX_HEADER:

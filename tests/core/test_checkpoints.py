@@ -167,7 +167,7 @@ def test_an_inconsistent_or_newer_file(change, message):
         (b"", "not a dualfit model"),
         (b"a,b\n1,2\n3,4\n", "not a dualfit model"),
         (pickle.dumps([1] * 9), "not a dualfit model"),
-        (b"PK\x03\x04" + bytes(40), "zip archive"),
+        (b"PK\x03\x04" + bytes(40), "cut short or damaged"),
         (b"\x89HDF\r\n\x1a\n" + bytes(40), "cut short or damaged"),
         (safetensors.numpy.save({"w": np.ones(1)}), "safetensors file, but not"),
         (VERSION_1.read_bytes()[:500], "cut short"),

@@ -320,30 +320,21 @@ def test_what_keras_has_beyond_this_is_refused_by_name():
     for theirs, message in [
         (model(layers.AlphaDropout(0.5, name="odd")), "layer 'odd'.*AlphaDropout"),
         (model(Dense(2, name="odd")), "layer 'odd'"),
-        (model(layers.Dense(2, lambda x: x, name="odd")), "layer 'odd'.*activation"),
         (
-            model(layers.Dense(2, kernel_constraint=lambda w: w, name="odd")),
-            "layer 'odd'.*lambda",
+            functional(lambda x: layers.AlphaDropout(0.5, name="b")(Dense(2, name="a")(x))),
+            "(?s)2 parts.*layer 'a'.*layer 'b'",
         ),
-        (
-            model(layers.Dense(2, activity_regularizer=lambda y: 0, name="odd")),
-            "layer 'odd'.*lambda",
-        ),
-        (model(layers.Dense(2, dtype="mixed_float16")), "mixed_float16"),
-        (
-            functional(lambda x: layers.Add(name="odd")([x, layers.Dense(3)(x)])),
-            "layer 'odd'.*branches",
-        ),
-        (functional(lambda x: x * 2), "operation 'multiply"),
-        (functional(lambda x: layers.Dropout(0.5, name="odd")(x, training=True)), "layer 'odd'"),
-        (model(optimizer="lion"), "optimizer.*Lion"),
-        (model(optimizer=keras.optimizers.Adam(use_ema=True)), "use_ema"),
-        (model(loss="ctc"), "loss.*ctc"),
-        (model(loss=lambda a, b: a - b), "user-defined"),
         (keras.Sequential([layers.Dense(1)]), "not built"),
     ]:
         with pytest.raises(SettingError, match=message):
             from_keras(theirs)
+    for training, message in [
+        ({"optimizer": "lion"}, "optimizer is left behind.*Lion"),
+        ({"optimizer": keras.optimizers.Adam(use_ema=True)}, "use_ema"),
+        ({"loss": "ctc"}, "loss is left behind.*ctc"),
+    ]:
+        with pytest.warns(DualfitWarning, match=message):
+            from_keras(model(**training))
     with pytest.warns(DualfitWarning, match="metric is left behind"):
         assert from_keras(model(metrics=[keras.metrics.MeanIoU(2), "mae"])).metrics_names == [
             "loss",
@@ -395,5 +386,5 @@ def test_keras_names_get_real_keras_files():
     keras.Sequential([keras.Input((3,)), keras.layers.Lambda(lambda x: x)]).save("code.keras")
     with pytest.raises(dualfit.FileError, match="Lambda"):
         dualfit.load("code.keras")
-    with pytest.raises(dualfit.FileError, match="Keras cannot read"):
+    with pytest.raises(dualfit.FileError, match="Build the model that"):
         small_model().load_weights("model.weights.h5")

@@ -114,7 +114,7 @@ ALONE = FAULTS | {
         "schedule",
     ),
     "penalty": (
-        "keras_model.layers[0].kernel_regularizer = keras.regularizers.L2(0.1)",
+        "keras_model.layers[0].kernel.regularizer = keras.regularizers.L2(0.1)",
         "regularizer",
     ),
     "warm": (

@@ -215,7 +215,7 @@ def test_bad_data_is_named(x, y, message):
     ("make", "message"),
     [
         (lambda: Sequential([Input((2**15,)), Dense(2**15)]), "limit of 268,435,456"),
-        (lambda: Sequential([Dense(1) for _ in range(1001)]), "1,000 layers"),
+        (lambda: Sequential([Dense(1) for _ in range(2001)]), "2,000 layers"),
         (lambda: Dense(2**21), "at most 1,048,576"),
         (lambda: Sequential([Dense(1), Input((2,))]), "first"),
         (lambda: Sequential([Dense(1, name="a"), Dense(1, name="a")]), "named 'a'"),

@@ -5,13 +5,10 @@ import math
 import numpy as np
 
 from dualfit import losses
-from dualfit.graph.tensors import Node, mask_of
-from dualfit.graph.trees import leaves
-from dualfit.layers import Bidirectional, Layer, MultiHeadAttention, TimeDistributed, masks
 from dualfit.layers.activations import nonlinearity_of
-from dualfit.layers.recurrent import Recurrent
 from dualfit.optimizers import Adagrad, Adam, Adamax, Nadam, RMSprop
 from dualfit.porting.blueprint import Blueprint
+from dualfit.porting.masks import lost_masks
 
 
 def differences(blueprint: Blueprint) -> list[str]:
@@ -30,11 +27,7 @@ def differences(blueprint: Blueprint) -> list[str]:
                 f"In Keras, layer {layer.name!r} will track the biased variance: (n - 1) / n of "
                 "torch's for batches of n. Training is the same; later predictions differ a little."
             )
-    if lost := _lost_mask(blueprint):
-        notes.append(
-            f"Keras drops the mask at layer {lost.name!r}, so padding will count in what follows, "
-            "where in dualfit it changes nothing. For rows without padding the two agree."
-        )
+    notes += lost_masks(blueprint)
     sparse = [
         h.loss for h in blueprint.heads if isinstance(h.loss, losses.SparseCategoricalCrossentropy)
     ]
@@ -75,23 +68,3 @@ def differences(blueprint: Blueprint) -> list[str]:
             "and in any clipping."
         )
     return notes
-
-
-def _lost_mask(blueprint: Blueprint) -> Layer | None:
-    """Return a layer at which Keras loses a mask that dualfit goes on using."""
-    graphs = [*blueprint.graphs.values(), *leaves(list(blueprint.definitions.values()))]
-    for graph in graphs:
-        for place, node in enumerate(graph.nodes):
-            if isinstance(node.operation, Layer) and _loses_mask(node, graph.nodes[place + 1 :]):
-                return node.operation
-    return None
-
-
-def _loses_mask(node: Node, later: list[Node]) -> bool:
-    masked = {x for x in node.inputs if mask_of(x) is not None}
-    if isinstance(node.operation, MultiHeadAttention):  # Keras takes them off its inputs
-        return any(masked.intersection(other.inputs) for other in later)
-    if isinstance(node.operation, Recurrent | Bidirectional | TimeDistributed):
-        has_state = len(node.inputs) > 1 and "mask" not in node.kwargs
-        return masks.of(node.outputs) is not None or (bool(masked) and has_state)
-    return False

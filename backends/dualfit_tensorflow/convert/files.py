@@ -1,40 +1,17 @@
-"""Reading and writing Keras's own files, through Keras."""
+"""Writing Keras's own files, through Keras."""
 
-import contextlib
 import io
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import h5py
-import keras
 import numpy as np
 from keras.src.legacy.saving.legacy_h5_format import save_model_to_hdf5
 
-from dualfit.errors import FileError
-from dualfit.graph.checks import Array
 from dualfit.porting.blueprint import Blueprint
-from dualfit_tensorflow.convert.build import build, leaving_random_alone, make_twin
-
-
-def read(path: Path) -> Any:
-    """Open a .keras file in Keras's safe mode."""
-    if path.suffix != ".keras":  # its older formats can run code even in safe mode
-        raise FileError(
-            f"{str(path)!r} is not a .keras file; open it with Keras, and pass the model."
-        )
-    with _reading(path) as local, leaving_random_alone():
-        return keras.saving.load_model(local, safe_mode=True)
-
-
-def read_weights(blueprint: Blueprint, path: Path) -> list[Array]:
-    """Return a file's weights, as they fit a blueprint's layers."""
-    twin = make_twin(blueprint)
-    with _reading(path) as local:
-        twin.model.load_weights(local)
-    return [twin.weights[weight].numpy() for weight in blueprint.model.weights]
+from dualfit_tensorflow.convert.build import build
 
 
 def write_weights(blueprint: Blueprint, path: Path) -> None:
@@ -58,14 +35,3 @@ def to_hdf5(blueprint: Blueprint, extras: Mapping[str, bytes]) -> bytes:
         for name, extra in extras.items():
             file[name] = np.frombuffer(extra, np.uint8)
     return content.getvalue()
-
-
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[Path]:
-    if not path.is_file():
-        raise FileError(f"Cannot open {str(path)!r}: there is no such file. Check the path.")
-    try:
-        yield path.absolute()  # or Keras would fetch what looks like an address
-    except Exception as error:
-        cause = " ".join(str(error).split())[:300]
-        raise FileError(f"Keras cannot read {str(path)!r}, so save it again: {cause}") from error

@@ -10,7 +10,7 @@ from torch import fx, nn
 from torch.nn import functional
 
 from dualfit.graph.checks import refuse
-from dualfit.porting.chain import unconvertible
+from dualfit.porting.obstacles import unconvertible
 from dualfit_torch import standalone
 
 

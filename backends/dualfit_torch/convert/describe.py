@@ -11,7 +11,8 @@ from dualfit.errors import SettingError
 from dualfit.graph import checks
 from dualfit.layers import Layer
 from dualfit.porting.blueprint import Port
-from dualfit.porting.chain import Chain, holding, parameters_of, unconvertible
+from dualfit.porting.chain import Chain, holding, parameters_of
+from dualfit.porting.obstacles import unconvertible
 from dualfit_torch import standalone
 from dualfit_torch.convert.chain import Link, Reshape, chain
 from dualfit_torch.convert.losses import describe_loss

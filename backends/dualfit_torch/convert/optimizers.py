@@ -25,8 +25,9 @@ from dualfit.optimizers import (
     RMSprop,
 )
 from dualfit.porting.blueprint import Blueprint
-from dualfit.porting.chain import Chain, unconvertible
+from dualfit.porting.chain import Chain
 from dualfit.porting.code import Assign, Call, Name, Statement, run
+from dualfit.porting.obstacles import unconvertible
 from dualfit_torch.convert.build import Plan, plan_of
 from dualfit_torch.convert.chain import Link
 from dualfit_torch.convert.hooks import constraint_function, schedule_function

@@ -1,0 +1,1 @@
+"""Reading Keras's models, from their files or as objects. Nothing here imports Keras."""
