@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dualfit.errors import SettingError, require, warn
+from dualfit.errors import FileError, SettingError, require, warn
 from dualfit.graph.checks import one_of
 from dualfit.porting.blueprint import Blueprint, Converter, keras_converter, torch_converter
 from dualfit.saving.files import check_writable, replacing
@@ -33,6 +33,11 @@ def export(
         raise SettingError(f"A script named {path.name} would import itself; pick another name.")
     converter: Converter = torch_converter() if format == "torch" else keras_converter()
     weights = weights_path(path, format)
+    if weights.exists() and not _is_exported(path):
+        raise FileError(
+            f"The script's weights would overwrite {str(weights)!r}, which is not from an export "
+            f"to {path.name}. Move it, or pick another name."
+        )
     constants: dict[str, Any] = {"WEIGHTS": weights.name}
     if columns:
         constants["COLUMNS"] = list(columns)
@@ -40,6 +45,11 @@ def export(
     with replacing(path) as script_draft, replacing(weights) as weights_draft:
         script_draft.write_text(converter.write_script(blueprint, constants), "utf-8")
         converter.write_weights(blueprint, weights_draft)
+
+
+def _is_exported(script: Path) -> bool:
+    """Whether a script is from an earlier export, so that the weights beside it are its own."""
+    return script.is_file() and b".with_name(WEIGHTS)" in script.read_bytes()
 
 
 def weights_path(script: Path, format: str) -> Path:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cases import CASES, GRAPHS, take, trained
-from dualfit import Dense, DualfitWarning, Sequential, SettingError
+from dualfit import Dense, DualfitWarning, FileError, Sequential, SettingError
 from dualfit.graph.trees import leaves
 from helpers import command, gap, python, regression, run_code, small_model
 
@@ -162,3 +162,14 @@ def test_a_bad_name_or_format_writes_nothing(name, form):
     with pytest.raises(SettingError):
         small_model().export(name, form)
     assert not list(Path().iterdir())
+
+
+def test_the_weights_replace_only_those_of_an_earlier_export():
+    Path("net.pt").write_text("a week of training")
+    with pytest.raises(FileError, match=r"would overwrite 'net\.pt'"):
+        small_model().export("net.py", "torch")
+    assert [path.read_text() for path in Path().iterdir()] == ["a week of training"]
+    small_model().export("other.py", "torch")
+    before = Path("other.pt").read_bytes()
+    small_model(Dense(2)).export("other.py", "torch")
+    assert Path("other.pt").read_bytes() != before
