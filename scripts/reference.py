@@ -50,7 +50,8 @@ INNER = """
     accumulate acts_in_training all_layers around array build_for build_from_data check
     check_build_shape check_input checked claim clip_each compiled_settings coupled draw
     effect_on_shift ends ensure_inputs formula class_labels from_json from_totals given graph
-    has_inputs has_statistics hold hold_flat_slots index_limit is_copy_of is_drawn label members
+    has_inputs has_statistics hold hold_flat_slots hold_weights
+    index_limit is_copy_of is_drawn label members
     mixes_rows name_in_model needs_batches note_call output_dims own_weights rates restart restore
     row_shape run_call runs_users_code scaling select set_model set_params set_slots settle shift
     slots slots_of start_values steer step sublayers take_ends take_graph take_named_ends

@@ -8,7 +8,7 @@ from dualfit.errors import SettingError, warn
 from dualfit.graph import checks
 from dualfit.graph.checks import strict
 from dualfit.graph.shapes import known
-from dualfit.layers import Activation, Dense, Input
+from dualfit.layers import Activation, Dense, Input, Reshape
 from dualfit.layers.activations import nonlinearity_of
 from dualfit.models import Model, Sequential
 from dualfit.models.blueprint import blueprint_of
@@ -114,6 +114,8 @@ def from_torch(
             f"and dualfit would not; remove the {last}",
         )
     _fuse_activations(chain)
+    if chain.flat_output:
+        chain.layers.append(Reshape(()))
     return assemble(chain, backend, seed)
 
 

@@ -388,3 +388,84 @@ def test_keras_names_get_real_keras_files():
         dualfit.load("code.keras")
     with pytest.raises(dualfit.FileError, match="Build the model that"):
         small_model().load_weights("model.weights.h5")
+
+
+def hooked_gradient(module):
+    module[0].weight.register_hook(lambda gradient: gradient * 2)
+
+
+def hooked_backward(module):
+    module[2].register_full_backward_hook(lambda *_: None)
+
+
+def tied(module):
+    module[2].weight = nn.Parameter(module[0].weight.data.T)
+
+
+def unfrozen(module):
+    optimizer = torch.optim.Adam(module.parameters())
+    module[0].requires_grad_(False)
+    module(torch.ones(1, 3)).sum().backward()
+    optimizer.step()
+    module[0].requires_grad_(True)
+    return optimizer
+
+
+def lazy(module):
+    module[2] = nn.LazyLinear(3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (hooked_gradient, "'0.weight'.*hook on its gradient"),
+        (hooked_backward, "'2'.*backward hook"),
+        (tied, "tied to"),
+        (unfrozen, "'0.weight'.*0 of 1 steps"),
+        (lazy, "'2'.*call the module"),
+    ],
+)
+def test_state_that_the_forward_does_not_show_is_refused(change, message):
+    module = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3))
+    optimizer = change(module)
+    with pytest.raises(SettingError, match=message):
+        from_torch(module, optimizer)
+
+
+def test_weights_side_by_side_in_one_buffer_are_not_tied():
+    module = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1))
+    nn.utils.vector_to_parameters(torch.arange(16.0), module.parameters())
+    assert from_torch(module).get_weights()[-1].tolist() == [15]
+
+
+def test_layers_that_the_module_does_not_hold():
+    class Net(nn.Module):
+        def __init__(self, layers):
+            super().__init__()
+            self.first, self.rest = nn.Linear(3, 3), layers
+
+        def forward(self, x):
+            return self.rest[0](nn.LeakyReLU(0.2)(self.first(x))).squeeze(-1)
+
+    with pytest.raises(SettingError, match=r"does not hold it.*ModuleList"):
+        from_torch(Net([nn.Linear(3, 1)]))
+    module, x = Net(nn.ModuleList([nn.Linear(3, 1)])).double(), regression()[0]
+    found, wanted = from_torch(module).predict(x), module(torch.tensor(x)).detach().numpy()
+    assert found.shape == wanted.shape
+    assert gap([found], [wanted]) < 1e-12
+
+
+@needs_keras
+def test_what_is_set_on_a_keras_variable_comes_across():
+    import keras
+
+    theirs = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2), keras.layers.Dense(1)])
+    theirs.layers[0].kernel.trainable = False
+    theirs.layers[1].kernel.regularizer = keras.regularizers.L2(0.5)
+    theirs.compile("sgd", "mse")
+    ours = from_keras(theirs)
+    for model in (ours, theirs):
+        model.fit(*regression(), 10, 2, verbose=0, shuffle=False)
+    assert gap(ours, theirs.get_weights()) < 1e-5
+    theirs.compile("sgd", keras.losses.SparseCategoricalCrossentropy(ignore_class=0))
+    assert from_keras(theirs).loss.ignore_class == 0

@@ -10,7 +10,7 @@ from torch import fx, nn
 from torch.nn import functional
 
 from dualfit.graph.checks import refuse
-from dualfit.porting.obstacles import unconvertible
+from dualfit.porting.obstacles import UnconvertibleError, unconvertible
 from dualfit_torch import standalone
 
 
@@ -73,12 +73,26 @@ class _Tracer(fx.Tracer):
         ours = type(m).__module__ == standalone.__name__
         return ours or super().is_leaf_module(m, module_qualified_name)
 
+    def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if any(m is known for known in self.root.modules()):
+            return super().call_module(m, forward, args, kwargs)
+        if m.state_dict():
+            raise unconvertible(
+                f"layer {type(m).__name__}({m.extra_repr()[:60]})",
+                "the module does not hold it, so no optimizer trains it and no checkpoint has it. "
+                "Make it in __init__, and keep a list of layers in an nn.ModuleList",
+            )
+        return forward(*args, **kwargs)  # one made on the spot, such as nn.ReLU()(x)
+
 
 def chain(module: Any) -> list[Link]:
     """Return a module's links in order. The real ones are the module's own submodules."""
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise refuse("module", "a torch.nn.Module that is not scripted", module)
     for name, part in module.named_modules():
+        if any(map(nn.parameter.is_lazy, part.parameters(recurse=False))):
+            why = "it is lazy and has no weights yet; call the module on a batch first"
+            raise unconvertible(f"layer {name!r}", why)
         if part._forward_hooks or part._forward_pre_hooks or hasattr(part, "parametrizations"):
             raise unconvertible(f"layer {name!r}", "it has hooks or parametrizations")
     if _Tracer().is_leaf_module(module, ""):
@@ -103,6 +117,8 @@ def _links(module: nn.Module, training: bool) -> list[Link]:
         # Tracing runs the user's code, so it gets a copy; the copy shares the weights.
         shared = {id(tensor): tensor for tensor in module.parameters()}
         graph = _Tracer().trace(copy.deepcopy(module, shared).train(training))
+    except UnconvertibleError:
+        raise
     except Exception as error:
         why = f"torch.fx cannot trace its forward ({' '.join(str(error).split())[:200]})"
         raise unconvertible(type(module).__name__, why) from error

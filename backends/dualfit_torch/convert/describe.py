@@ -15,6 +15,7 @@ from dualfit.porting.chain import Chain, holding, parameters_of
 from dualfit.porting.obstacles import unconvertible
 from dualfit_torch import standalone
 from dualfit_torch.convert.chain import Link, Reshape, chain
+from dualfit_torch.convert.hidden_state import refuse_hidden_state
 from dualfit_torch.convert.losses import describe_loss
 from dualfit_torch.convert.optimizers import describe_optimizer, trained_weights
 from dualfit_torch.layers import LAYERS, as_array, row_of
@@ -71,6 +72,7 @@ def inspect_port(module: Any, optimizer: Any, loss: Any, input_shape: Any = None
     weights = [weight for link in kept for weight in link.module.parameters()]
     if len(set(weights)) < len(weights):
         raise unconvertible("the module", "some of its layers share weights")
+    refuse_hidden_state(module, optimizer, trained.intersection(weights))
     found.input_shape = _input_shape(kept, input_shape)
     _check_reshapes(links, kept, found)
     obstacle = None if loss is None else describe_loss(found, loss, kept)

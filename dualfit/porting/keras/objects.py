@@ -141,7 +141,9 @@ class Conversion:
         if not is_a(value, "Variable"):
             return NotImplemented
         if id(value) not in self.weights:
-            raise SettingError(f"its code reads {value.path}, a variable that is not one of its own weights")
+            raise SettingError(
+                f"its code reads {value.path}, a variable that is not one of its own weights"
+            )
         return self.weights[id(value)]
 
     def _layer(self, theirs: Any) -> Layer:
