@@ -1,7 +1,9 @@
 """Reading HDF5 files that may be damaged, and never anything outside them."""
 
 import contextlib
+import io
 import math
+import struct
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -13,6 +15,8 @@ from dualfit.graph.checks import Array
 SIGNATURE = b"\x89HDF"
 MAX_ENTRIES = 100_000
 MAX_SHRINKAGE = 1100  # gzip's best, so that a small file cannot hold a large array
+_HEAP = b"GCOL\x01"
+_HEADER = struct.Struct("<H6xQ")  # of an entry in a heap: its index and its length
 _DAMAGE = (
     OSError,
     LookupError,
@@ -56,7 +60,16 @@ class Hdf5:
 
     def attribute(self, path: str, key: str) -> Any:
         """Return a group's attribute, with text for bytes; or None."""
-        value = self._file[self._paths[path]].attrs.get(key)
+        attributes = self._file[self._paths[path]].attrs
+        if key not in attributes:
+            return None
+        stored = attributes.get_id(key)
+        if not math.prod(stored.shape):
+            return []
+        # Reading a damaged type can crash the HDF5 library, and Keras writes only text here.
+        if not _h5py().check_string_dtype(stored.dtype):
+            raise ValueError(f"its {key} is not text")
+        value = attributes[key]
         if isinstance(value, np.ndarray):
             return [_text(each) for each in value.ravel().tolist()]
         return _text(value)
@@ -89,6 +102,36 @@ class Hdf5:
         return np.asarray(array[()])
 
 
+class _HeapChecked(io.RawIOBase):
+    """A file that checks each heap of strings that is read: HDF5 1.14 can loop on a bad one."""
+
+    def __init__(self, content: IO[bytes]) -> None:
+        self._content = content
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._content.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        start = self._content.tell()
+        if self._content.read(len(_HEAP)) == _HEAP:
+            self._check_heap(start)
+        self._content.seek(start)
+        count: int = self._content.readinto(buffer)  # type: ignore[attr-defined]
+        return count
+
+    def _check_heap(self, start: int) -> None:
+        (size,) = struct.unpack("<3xQ", self._content.read(11))
+        place = _HEADER.size
+        while place + _HEADER.size <= size:
+            self._content.seek(start + place)
+            index, length = _HEADER.unpack(self._content.read(_HEADER.size))
+            # Entry 0 is the free space, whose length counts its header. Others are padded to 8.
+            step = _HEADER.size + math.ceil(length / 8) * 8 if index else length
+            if not 0 < step <= size - place:
+                raise ValueError("its heap of strings is broken")
+            place += step
+
+
 def _text(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
@@ -103,11 +146,11 @@ def _h5py() -> Any:
 def opened(name: str, content: IO[bytes]) -> Iterator[Hdf5]:
     """Open a file's content. Whatever fails meanwhile is reported as damage to it."""
     try:
-        with _h5py().File(content, "r") as file:
+        with _h5py().File(_HeapChecked(content), "r") as file:
             yield Hdf5(name, file)
     except DualfitError:
         raise
-    except (*_DAMAGE, MemoryError, RecursionError) as error:
+    except (*_DAMAGE, struct.error, MemoryError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise FileError(
             f"{name} is cut short or damaged ({cause[:200]}); copy or save it again."

@@ -300,6 +300,18 @@ def test_damaged_bytes_open_or_are_refused(changes):
     opens_or_is_refused("damaged.h5")
 
 
+def test_damage_that_hdf5_itself_would_hang_or_crash_on():
+    content = Path(old_gru()).read_bytes()
+    first = content.index(b"GCOL") + 16
+    Path("heap.h5").write_bytes(content[:first] + bytes(16) + content[first + 16 :])
+    with pytest.raises(FileError, match="heap of strings is broken"):
+        dualfit.load("heap.h5")
+    with h5py.File("old.h5", "r+") as file:
+        file.attrs["backend"] = [1, 2]
+    with pytest.raises(FileError, match="backend is not text"):
+        dualfit.load("old.h5")
+
+
 def places(value):
     for key in value if isinstance(value, dict) else range(len(value)):
         yield value, key
