@@ -64,7 +64,8 @@ def _conversion(model: Any, custom_objects: dict[str, Any], exact: bool) -> Conv
 
 def keras_chain(keras_model: Any) -> Chain:
     """Describe a Keras model that is one layer after another, with its numbers as written."""
-    model = _conversion(keras_model, {}, exact=False).model()
+    conversion = _conversion(keras_model, {}, exact=False)
+    model = conversion.model()
     layers = blueprint_of(model.learner, compiled=False).chain
     if layers is None:
         raise unconvertible(
@@ -82,6 +83,7 @@ def keras_chain(keras_model: Any) -> Chain:
         for old, new in zip(originals, chain.parameters, strict=True):
             if (slots := model.optimizer.slots_of(old)) is not None:
                 chain.optimizer.set_slots(new, slots)
+    chain.notes = conversion.origin.notes
     chain.input_dtype = None if "float" in x.dtype else x.dtype
     if head:
         chain.loss = head.loss

@@ -97,7 +97,10 @@ def diagnose(
         raise SettingError("diagnose needs the port's optimizer and its loss, not None.")
     keras = keras_chain(keras_model)
     if keras.loss is None or keras.optimizer is None:
+        if keras.notes and keras_model.compiled:
+            raise SettingError(f"diagnose cannot follow its training. {' '.join(keras.notes)}")
         raise SettingError("The Keras model is not compiled; compile it as you train it.")
+    inexact = keras.notes
     keras = dataclasses.replace(keras, layers=structure.split(keras), dtype="float64", notes=[])
     try:
         port = torch_converter().inspect_port(module, optimizer, loss)
@@ -132,7 +135,7 @@ def diagnose(
         findings.append(Finding("loss", what, KERAS_LOSS))
     if step and not findings:
         findings.append(Finding("unexplained", verdict, REBUILD))
-    notes = [verdict, *_caveats(port), UNSEEN]
+    notes = [verdict, *inexact, *_caveats(port), UNSEEN]
     return Diagnosis(sorted(findings, key=lambda f: KINDS.index(f.kind)), step, layer, notes)
 
 

@@ -31,13 +31,13 @@ def export(
         raise SettingError(f"A {format} export is a Python script, so name it {path.stem}.py.")
     if path.stem in ("torch", "keras", "numpy", "tensorflow"):
         raise SettingError(f"A script named {path.name} would import itself; pick another name.")
-    converter: Converter = torch_converter() if format == "torch" else keras_converter()
     weights = weights_path(path, format)
-    if weights.exists() and not _is_exported(path):
+    if weights.exists() and not _loads(path, weights):
         raise FileError(
             f"The script's weights would overwrite {str(weights)!r}, which is not from an export "
             f"to {path.name}. Move it, or pick another name."
         )
+    converter: Converter = torch_converter() if format == "torch" else keras_converter()
     constants: dict[str, Any] = {"WEIGHTS": weights.name}
     if columns:
         constants["COLUMNS"] = list(columns)
@@ -47,9 +47,11 @@ def export(
         converter.write_weights(blueprint, weights_draft)
 
 
-def _is_exported(script: Path) -> bool:
-    """Whether a script is from an earlier export, so that the weights beside it are its own."""
-    return script.is_file() and b".with_name(WEIGHTS)" in script.read_bytes()
+def _loads(script: Path, weights: Path) -> bool:
+    """Whether a script is from an earlier export, whose own those weights are."""
+    lines = script.read_bytes().splitlines() if script.is_file() else []
+    named = (line for line in lines if line.startswith(b"WEIGHTS = "))
+    return any(line[:-1].endswith(weights.suffix.encode()) for line in named)
 
 
 def weights_path(script: Path, format: str) -> Path:

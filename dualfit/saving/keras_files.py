@@ -114,8 +114,13 @@ def _unpacked(name: str, file: Any) -> dict[str, bytes]:
                 )
             for key, limit in limits.items():
                 member = archive.getinfo(key)
-                if member.file_size > min(limit, hdf5.MAX_SHRINKAGE * (member.compress_size + 1)):
+                if member.file_size > limit:
                     raise FileError(f"{name} has a {key} past the limit of {limit:,} bytes.")
+                if member.file_size > hdf5.MAX_SHRINKAGE * (member.compress_size + 1):
+                    raise FileError(
+                        f"{name} packs its {key} past the limit of {hdf5.MAX_SHRINKAGE:,} to 1; "
+                        "save it again with Keras."
+                    )
             return {key: archive.read(key) for key in limits}
     except FileError:
         raise

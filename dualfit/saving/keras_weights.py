@@ -34,6 +34,8 @@ def read_weights(
     group = "model_weights" if "model_weights" in arrays else ""
     if stored := arrays.names(group, "layer_names"):
         paths = _by_layer(file, group, stored, model, by_name, skip_mismatch)
+    elif by_name:
+        raise FileError(f"{file.name} does not keep layers by name, so leave by_name out.")
     else:
         paths = dict(_by_attribute(arrays, model, "", set()))
     found = {}
@@ -51,11 +53,11 @@ def read_weights(
     values = {weight: arrays.read(path) for weight, path in found.items()}
     for layer in model.all_layers():
         for weight in (weight for weight in layer.own_weights if weight in values):
-            values[weight] = as_dualfit_has_it(layer, weight, values[weight], file.version.backend)
+            values[weight] = converted_values(layer, weight, values[weight], file.version.backend)
     return values
 
 
-def as_dualfit_has_it(layer: Layer, weight: Variable, values: Array, backend: str = "") -> Array:
+def converted_values(layer: Layer, weight: Variable, values: Array, backend: str = "") -> Array:
     """Return the values under which a layer computes as Keras's did."""
     if isinstance(layer, Normalization) and weight.name == "variance":
         return np.maximum(values, LEAST_VARIANCE, dtype=float)
@@ -105,7 +107,7 @@ def _by_layer(
     )
     for layer, paths in pairs:
         if len(paths) == len(layer.weights):
-            found |= _by_own_names(layer, paths) or dict(
+            found |= _by_weight_name(layer, paths) or dict(
                 zip(_trainable_first(layer.weights), paths, strict=True)
             )
         elif not skip:
@@ -120,7 +122,7 @@ def _trainable_first(weights: Sequence[Variable]) -> list[Variable]:
     return sorted(weights, key=lambda weight: not weight.trainable)
 
 
-def _by_own_names(model: Layer, paths: list[str]) -> Paths:
+def _by_weight_name(model: Layer, paths: list[str]) -> Paths:
     """Match a nested model's weights by name, as their order depends on what was frozen."""
     named = {tuple(re.sub(r":\d+$", "", path).split("/")[-2:]): path for path in paths}
     found = {w: named.get((str(x.name), w.name)) for x in model.all_layers() for w in x.own_weights}

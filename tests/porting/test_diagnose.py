@@ -280,3 +280,10 @@ def test_what_cannot_be_described_is_a_finding():
     (finding,) = examine(port).findings
     assert finding.kind == "unsupported"
     assert "approximate=tanh" in finding.message
+
+
+def test_an_optimizer_that_dualfit_lacks_is_named():
+    port = faithful()
+    port["keras_model"].compile("lion", "mse")
+    with pytest.raises(dualfit.SettingError, match="has no Lion"):
+        examine(port)

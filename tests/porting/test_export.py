@@ -173,3 +173,6 @@ def test_the_weights_replace_only_those_of_an_earlier_export():
     before = Path("other.pt").read_bytes()
     small_model(Dense(2)).export("other.py", "torch")
     assert Path("other.pt").read_bytes() != before
+    Path("other.weights.h5").write_text("another week")
+    with pytest.raises(FileError, match="would overwrite"):
+        small_model().export("other.py", "keras")

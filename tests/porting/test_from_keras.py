@@ -94,6 +94,8 @@ def test_training_goes_on_from_a_file(kind, settings):
     for model in (theirs, *ours):
         model.fit(x, y, 10, 2, verbose=0, shuffle=False)
     assert all(gap(model, theirs.get_weights()) < 1e-5 for model in ours)
+    with pytest.raises(dualfit.FileError, match="leave by_name out"):
+        ours[0].load_weights("model.keras", by_name=True)
 
 
 @pytest.fixture

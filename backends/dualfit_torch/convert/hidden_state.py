@@ -16,14 +16,17 @@ def refuse_hidden_state(module: nn.Module, optimizer: Any, trained: set[Tensor])
     obstacles, named = Obstacles(), dict(module.named_parameters())
     for name, part in module.named_modules():
         if part._backward_hooks or part._backward_pre_hooks:
-            obstacles.add(f"layer {name!r}", "it has a backward hook; remove it")
+            obstacles.add(
+                f"layer {name!r}" if name else "the module", "it has a backward hook; remove it"
+            )
     for name, weight in named.items():
         if weight._backward_hooks or weight._post_accumulate_grad_hooks:
             obstacles.add(f"weight {name!r}", "it has a hook on its gradient; remove it")
     spans = sorted((*_span(weight), name) for name, weight in named.items() if weight.numel())
     for (device, _, end, first), (other, start, _, second) in itertools.pairwise(spans):
         if device == other and start < end:
-            obstacles.add(f"weight {second!r}", f"it is tied to {first!r}; give it a clone()")
+            why = f"it is tied to {first!r}, or lies within its memory; give it a clone()"
+            obstacles.add(f"weight {second!r}", why)
     if isinstance(optimizer, _CORRECTS_BY_STEP):
         states = {name: optimizer.state.get(w, {}) for name, w in named.items() if w in trained}
         steps = {name: int(state.get("step", 0)) for name, state in states.items()}

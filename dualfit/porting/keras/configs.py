@@ -157,7 +157,7 @@ class _Builder:
     def _lambda(self, config: dict[str, Any]) -> Layer:
         named = config["function"]
         named = named["config"] if isinstance(named, dict) else named
-        function = self.origin.supplied(config["name"], named, "<lambda>")
+        function = self.origin.supplied(config["name"], None if named == "<lambda>" else named)
         if function is None:
             raise SettingError(
                 "it is a Lambda, and a file's code is never run. Pass its function as "

@@ -78,7 +78,8 @@ def _take_state(model: Model, config: KerasFile, arrays: KerasFile, origin: Orig
 
 
 def _config_beside(path: Path) -> Path:
-    found = path.with_name(path.name.removesuffix(".weights.h5")).with_suffix(".json")
+    stem = path.stem.removesuffix(".weights")
+    found = path.with_name(f"{stem}.json")
     if not found.is_file():
         raise FileError(
             f"{str(path)!r} holds weights, but no model. Build the model, as with "

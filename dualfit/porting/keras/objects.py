@@ -25,7 +25,7 @@ from dualfit.porting.keras.settings import Origin
 from dualfit.porting.obstacles import Obstacles, UnconvertibleError
 from dualfit.regularizers import Regularizer
 from dualfit.saving.keras_files import Version
-from dualfit.saving.keras_weights import as_dualfit_has_it
+from dualfit.saving.keras_weights import converted_values
 
 
 def is_a(value: object, name: str) -> bool:
@@ -52,7 +52,7 @@ class Conversion:
         self.origin.exact = exact and self.dtype == "float64"
         self.layers: dict[int, Layer] = {}
         self.weights: dict[int, Variable] = {}
-        self._stock: list[tuple[Any, Layer]] = []
+        self._to_pair: list[tuple[Any, Layer]] = []
 
     def model(self, **settings: Any) -> Model:
         """Return the model, with its weights, compiled as Keras's is."""
@@ -62,7 +62,7 @@ class Conversion:
         self.obstacles.refuse()
         assert model
         values: dict[Variable, Any] = {}
-        for theirs, ours in self._stock:
+        for theirs, ours in self._to_pair:
             with self.obstacles.at(f"layer {theirs.name!r}"):
                 values |= self._pair_weights(theirs, ours)
         self.obstacles.refuse()
@@ -81,7 +81,7 @@ class Conversion:
             return model
         if not is_a(theirs, "Sequential"):
             return self._functional(theirs, settings, is_outermost)
-        made = [self._noted(layer) for layer in theirs.layers]
+        made = [self._layer_or_obstacle(layer) for layer in theirs.layers]
         self.obstacles.refuse()
         start = [_input(theirs.inputs[0])] if theirs._functional is not None else []
         model = Sequential(start, **settings)
@@ -119,7 +119,7 @@ class Conversion:
         except SettingError:  # they are past what an input may be
             raise UnconvertibleError(self.obstacles.found) from None
 
-    def _noted(self, theirs: Any) -> Any:
+    def _layer_or_obstacle(self, theirs: Any) -> Any:
         with self.obstacles.at(f"layer {theirs.name!r}"):
             return self._layer(theirs)
         return None
@@ -155,7 +155,7 @@ class Conversion:
         kind = type(theirs)
         if supplied := self.origin.supplied(kind.__name__):
             ours: Layer = own_layer(supplied, theirs.get_config())
-            self._stock += [(theirs, ours)]
+            self._to_pair += [(theirs, ours)]
             return ours
         if is_a(theirs, "Model"):
             return self._model(theirs, {})
@@ -169,7 +169,7 @@ class Conversion:
         if not any(
             key.endswith("layer") for key in ours.settings
         ):  # a wrapper has only its layer's
-            self._stock.append((theirs, ours))
+            self._to_pair.append((theirs, ours))
         return ours
 
     def _own_code(self, theirs: Any, settings: dict[str, Any]) -> Any:
@@ -210,7 +210,7 @@ class Conversion:
         values = {}
         for variable, weight in zip(variables, weights, strict=True):
             weight.trainable, self.weights[id(variable)] = variable.trainable, weight
-            values[weight] = as_dualfit_has_it(ours, weight, variable.numpy())
+            values[weight] = converted_values(ours, weight, variable.numpy())
         return values
 
     def _compile(self, model: Model) -> None:
