@@ -160,6 +160,12 @@ def test_batch_norm_of_images_tracked_the_unbiased_variance():
     assert from_keras_2(entry("Sequential", "whole", layers=[norm])).layers[0].convention == "torch"
 
 
+def test_batch_norm_at_each_step_is_said_to_train_differently():
+    each = entry("TimeDistributed", "each", layer=entry("BatchNormalization", "norm"))
+    with pytest.warns(dualfit.DualfitWarning, match="'each' predicts as it did"):
+        from_keras_2(entry("Sequential", "whole", layers=[*START, each]))
+
+
 def test_theano_turned_its_kernels_round():
     layers = [entry("Conv1D", "conv", filters=1, kernel_size=[2], batch_input_shape=[None, 4, 3])]
     weights = {"conv": drawn(kernel=(2, 3, 1), bias=1)}

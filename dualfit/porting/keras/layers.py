@@ -50,6 +50,14 @@ def stock_layer(
             settings[key] = origin.part(family, value, _rounded(origin))
     if kind is layers.Bidirectional and settings.get("backward_layer"):
         settings["forward_layer"] = settings["layer"]
+    if kind is layers.TimeDistributed and origin.version.major < 3:
+        within = settings["layer"].all_layers()
+        if any(isinstance(own, layers.BatchNormalization) and own.trainable for own in within):
+            origin.notes.append(
+                f"Layer {config.get('name')!r} predicts as it did but trains differently: Keras 2 "
+                "took its batch statistics over all steps together, and dualfit, like Keras 3, "
+                "takes them at each step. Freeze its BatchNormalization to train on."
+            )
     if settings.get("activation") == "linear" and kind.setting_fields["activation"].default is None:
         settings["activation"] = None
     return kind(
