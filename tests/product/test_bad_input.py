@@ -104,7 +104,7 @@ def calls():
         model.to: {},
         model.save: {},
         model.save_weights: {},
-        model.load_weights: {},
+        model.load_weights: {"filepath": "model"},
         model.export: {"filepath": "model.py", "format": "torch"},
         model.plot: data,
         model.to_torch_loss: {},

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +28,22 @@ def write_penguins():
     Path("penguins.csv").write_text("\n".join(lines))
 
 
+def write_keras_files():
+    import keras
+
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+    Path("model.json").write_text(model.to_json())
+    with warnings.catch_warnings(action="ignore"):
+        model.save("model.h5")
+        model.save_weights("model.weights.h5")
+    Path("model.weights.h5").rename("weights.h5")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_runs_and_the_links_lead_somewhere(page, capsys):
     write_penguins()
+    if page.name == "porting.md":
+        write_keras_files()
     text, names = page.read_text("utf-8"), {}
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         assert language in ("python", "sh", "text")
