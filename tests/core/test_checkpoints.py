@@ -16,7 +16,7 @@ from pytest import approx
 import dualfit
 from dualfit import DualfitError, FileError, layers
 from dualfit.saving import checkpoint
-from helpers import ROOT, gap, identical, regression, run_code, small_model
+from helpers import ROOT, gap, identical, places, regression, run_code, small_model
 
 VERSION_1 = ROOT / "tests/fixtures/version1.dualfit"
 VERSION_2 = VERSION_1.with_name("version2.dualfit")
@@ -180,13 +180,6 @@ def test_a_foreign_or_truncated_file(content, message):
     Path("model").write_bytes(content)
     with pytest.raises(FileError, match=message):
         dualfit.load("model")
-
-
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)):
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from places(value[key])
 
 
 JUNK = st.recursive(

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import dualfit
 from dualfit import FileError
 from dualfit.graph.trees import leaves
-from helpers import command, gap, public_data, run_code
+from helpers import command, gap, places, public_data, run_code
 
 X = np.random.default_rng(0).normal(size=(6, 4, 3))
 
@@ -316,13 +316,6 @@ def test_damage_that_hdf5_itself_would_hang_or_crash_on():
         file.attrs["backend"] = [1, 2]
     with pytest.raises(FileError, match="backend is not text"):
         dualfit.load("old.h5")
-
-
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)):
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from places(value[key])
 
 
 JUNK = [None, True, -1, 0, 2, 10**12, 0.5, "", "gru", [], [[]], [0, 1], {}, {"class_name": "x"}]

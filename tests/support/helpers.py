@@ -83,6 +83,14 @@ def identical(these, those):
     return np.array_equal(flat(these), flat(those))
 
 
+def places(value):
+    """Each (holder, key) in some JSON, for a test to damage."""
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
 def need(config, module):
     """Skip a test that lacks a module, or in CI fail it."""
     chosen = config.getoption("backend")

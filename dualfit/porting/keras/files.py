@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dualfit.errors import DualfitError, FileError, SettingError, warn
+from dualfit.errors import FileError, SettingError, warn
 from dualfit.models import Model
+from dualfit.models.loading import reported_as_damage
 from dualfit.porting.keras import configs, training
 from dualfit.porting.keras.settings import Origin
 from dualfit.porting.obstacles import UnconvertibleError, UnconvertibleFileError
@@ -14,7 +15,6 @@ from dualfit.saving import keras_files, keras_weights
 from dualfit.saving.keras_files import KerasFile
 
 _WEIGHT_SUFFIXES = (".h5", ".weights.h5", ".hdf5")
-_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
 def read(
@@ -101,14 +101,8 @@ def _weights_beside(path: Path) -> Path:
 @contextlib.contextmanager
 def _reported(file: KerasFile) -> Iterator[None]:
     """Report whatever is wrong with a config as a fault of its file."""
-    try:
-        yield
-    except UnconvertibleError as error:
-        raise UnconvertibleFileError(error.obstacles) from None
-    except FileError:
-        raise
-    except (DualfitError, *_DAMAGE, StopIteration) as error:
-        cause = f"it lacks the entry {error}" if isinstance(error, KeyError) else str(error)
-        raise FileError(
-            f"{file.name} is inconsistent, so save it again: {cause.rstrip('.')[:400]}."
-        ) from error
+    with reported_as_damage(file.name):
+        try:
+            yield
+        except UnconvertibleError as error:
+            raise UnconvertibleFileError(error.obstacles) from None
