@@ -27,6 +27,10 @@ class Initializer(Description, abstract=True):
         """Return float64 values of a shape."""
         raise NotImplementedError
 
+    def plain(self, shape: Shape) -> "Initializer":
+        """Return the rule for one shape, as one that does not count inputs or units."""
+        return self
+
     def __call__(self, shape: Any, dtype: Any = None) -> Value:
         """Return values of a shape."""
         values = Variable(self, shape).start_values()
@@ -102,6 +106,9 @@ class VarianceScaling(Initializer):
     seed: Index | None = None
 
     def draw(self, shape: Shape, random: Random) -> Array:
+        return self.plain(shape).draw(shape, random)
+
+    def plain(self, shape: Shape) -> Initializer:
         # As in Keras, any axes before the last two count towards both.
         fan_in = fan_out = math.prod(shape)
         if len(shape) > 1:
@@ -109,10 +116,10 @@ class VarianceScaling(Initializer):
         fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
         deviation = (self.scale / fans[self.mode]) ** 0.5
         if self.distribution == "uniform":
-            return random.uniform(-deviation * 3**0.5, deviation * 3**0.5, shape)
+            return RandomUniform(-deviation * 3**0.5, deviation * 3**0.5)
         if self.distribution == "untruncated_normal":
-            return random.normal(0, deviation, shape)
-        return TruncatedNormal(0, deviation / _CUT_DEVIATION).draw(shape, random)
+            return RandomNormal(0, deviation)
+        return TruncatedNormal(0, deviation / _CUT_DEVIATION)
 
 
 class _Named(Initializer, abstract=True):
@@ -121,6 +128,9 @@ class _Named(Initializer, abstract=True):
 
     def draw(self, shape: Shape, random: Random) -> Array:
         return self._rule.draw(shape, random)
+
+    def plain(self, shape: Shape) -> Initializer:
+        return self._rule.plain(shape)
 
 
 class GlorotUniform(_Named):
@@ -181,6 +191,10 @@ class Adjusted:
         self.rule = rule
         if hasattr(rule, "seed"):  # which is how a Variable tells that it draws at random
             self.seed = rule.seed
+
+    def plain(self, shape: Shape) -> Initializer:
+        """Return the rule that it adjusts, for one shape."""
+        return self.rule.plain(shape)
 
 
 _ALIASES = {"normal": "random_normal", "uniform": "random_uniform", "zero": "zeros", "one": "ones"}

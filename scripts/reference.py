@@ -46,7 +46,7 @@ SECTIONS = {
 }
 # Methods that are for backends and the fit loop, not for users.
 INNER = """
-    crops each rank window
+    crops each rank window plain has_two_biases
     accumulate acts_in_training all_layers around array build_for build_from_data check
     check_build_shape check_input checked claim clip_each compiled_settings coupled draw
     effect_on_shift ends ensure_inputs formula class_labels from_json from_totals given graph

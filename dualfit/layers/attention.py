@@ -188,5 +188,10 @@ class _AsMatrix(initializers.Adjusted):
     def draw(self, shape: Shape, random: "np.random.Generator") -> Array:
         if not hasattr(self, "seed"):  # a constant, which has the weight's own shape
             return self.rule.draw(shape, random)
-        inputs = math.prod(shape[: self.input_axes])
-        return self.rule.draw((inputs, math.prod(shape) // inputs), random).reshape(shape)
+        return self.rule.draw(self._matrix(shape), random).reshape(shape)
+
+    def plain(self, shape: Shape) -> initializers.Initializer:
+        return self.rule.plain(self._matrix(shape))
+
+    def _matrix(self, shape: Shape) -> Shape:
+        return math.prod(shape[: self.input_axes]), math.prod(shape[self.input_axes :])
