@@ -60,6 +60,8 @@ class Sources:
             return []
         if value is None:
             raise DataError(f"{label} is missing; pass a list, an array or a DataFrame.")
+        if len(heads) == 1 < len(outputs.names) and not isinstance(value, Mapping | list | tuple):
+            value = {outputs.names[heads[0].output]: value}  # there is only one that it can be for
         some = isinstance(value, Mapping) and len(heads) < len(outputs.names)
         each = outputs.labelled(label, value, optional=some)
         return [
