@@ -69,8 +69,10 @@ from dualfit.training.many import fit_many
 if TYPE_CHECKING:
     from dualfit.models.loading import load
     from dualfit.parity.comparison import Comparison, compare
-    from dualfit.porting.convert import copy_weights, from_keras, from_torch
+    from dualfit.porting.copying import copy_weights
     from dualfit.porting.diagnosis import Diagnosis, diagnose
+    from dualfit.porting.from_keras import from_keras
+    from dualfit.porting.from_torch import from_torch
     from dualfit.tables.estimators import DenseClassifier as DenseClassifier
     from dualfit.tables.estimators import DenseRegressor as DenseRegressor
 
@@ -150,7 +152,8 @@ _HOMES = {
     "compare": "parity.comparison",
     "Comparison": "parity.comparison",
 }
-_HOMES |= dict.fromkeys(["copy_weights", "from_keras", "from_torch"], "porting.convert")
+_HOMES |= {name: f"porting.{name}" for name in ("from_keras", "from_torch")}
+_HOMES |= {"copy_weights": "porting.copying"}
 _HOMES |= dict.fromkeys(["diagnose", "Diagnosis"], "porting.diagnosis")
 
 

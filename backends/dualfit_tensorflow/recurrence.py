@@ -46,6 +46,8 @@ def call(
         if masks is not None:
             by_gate = tf.unstack(masks, axis=1)
             setattr(layer.cell, name, by_gate if len(by_gate) > 1 else by_gate[0])
+    if layer.use_bias and len(weights[2].shape) > len(layer.cell.bias.shape):
+        weights = [*weights[:2], tf.reduce_sum(weights[2], 0)]  # torch's two biases
     seeds = [tf.zeros(seed.shape, seed.dtype) for seed in layer.non_trainable_variables]
     outputs, _ = layer.stateless_call(weights, seeds, inputs, training=True, **arguments)
     return outputs

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from dualfit.porting.code import Call, Infix, Name, Subscript
+from dualfit.porting.code import Call, Infix, Method, Name, Subscript
 
 SOFTPLUS_CUT = 40  # torch's own, 20, is off by up to 2e-9
 
@@ -26,6 +26,22 @@ ACTIVATIONS: dict[str, Callable[..., Call]] = {
     "log_softmax": lambda axis: Call("nn.LogSoftmax", dim=axis),
 }
 
+# The function for each module that has no state, and the same arguments after the input.
+FUNCTIONS = {
+    "nn.ReLU": "F.relu",
+    "nn.ReLU6": "F.relu6",
+    "nn.Tanh": "torch.tanh",
+    "nn.Sigmoid": "torch.sigmoid",
+    "nn.GELU": "F.gelu",
+    "nn.SiLU": "F.silu",
+    "nn.SELU": "F.selu",
+    "nn.Softplus": "F.softplus",
+    "nn.ELU": "F.elu",
+    "nn.LeakyReLU": "F.leaky_relu",
+    "nn.Softmax": "F.softmax",
+    "nn.LogSoftmax": "F.log_softmax",
+}
+
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "mod": "%"}
 _INFIX |= {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">"}
 _INFIX |= {"greater_equal": ">=", "matrix_product": "@"}
@@ -38,6 +54,11 @@ _ALIKE = (
 )
 
 
+# These act on each place by itself, so the order of the axes is nothing to them.
+POINTWISE = {*_INFIX, *_ALIKE.split(), *ACTIVATIONS} - {"matrix_product", "softmax", "log_softmax"}
+POINTWISE |= {"identity", "stop_gradient", "cast", "power", "floor_divide", "maximum", "minimum"}
+
+
 def _function(name: str) -> Row:
     return lambda *operands: Call(name, *operands)
 
@@ -47,15 +68,17 @@ def _infix(symbol: str) -> Row:
 
 
 def _along(name: str) -> Row:
-    return lambda x, axis: Call(name, x, axis)
+    return lambda x, axis: Method(x, name, axis)
 
 
 def _reduction(name: str) -> Row:
-    return lambda x, axis, keepdims: Call(name, x, axis, **{"keepdim": True} if keepdims else {})
+    return lambda x, axis, keepdims: Method(
+        x, name, axis[0] if len(axis) == 1 else axis, **{"keepdim": True} if keepdims else {}
+    )
 
 
 def _size(x: Any, axis: int, times: int) -> Any:
-    length = Call("Tensor.size", x, axis)
+    length = Method(x, "size", axis)
     return length if times == 1 else Infix("*", length, times)
 
 
@@ -75,7 +98,8 @@ OPS: dict[str, Row] = {
     **{name: _infix(symbol) for name, symbol in _INFIX.items()},
     **{name: _function(f"torch.{name}") for name in _ALIKE.split()},
     "identity": lambda x: x,
-    "stop_gradient": _function("torch.detach"),
+    "stop_gradient": lambda x: Method(x, "detach"),
+    "cast": lambda x, dtype: Method(x, {"int64": "long", "int32": "int", "bool": "bool"}[dtype]),
     "power": _function("torch.pow"),
     "floor_divide": lambda a, b: Call("torch.div", a, b, rounding_mode="floor"),
     "maximum": _function("maximum"),
@@ -83,18 +107,18 @@ OPS: dict[str, Row] = {
     "squared_difference": _function("squared_difference"),
     "lerp": lambda a, b, by: Call("torch.lerp", a, b, by),
     "add_product": lambda a, b, c, by: Call("torch.addcmul", a, b, c, value=by),
-    "sum": _reduction("torch.sum"),
-    "mean": _reduction("torch.mean"),
-    "max": _reduction("torch.amax"),
-    "min": _reduction("torch.amin"),
-    **{name: _along(f"torch.{name}") for name in ("prod", "argmax", "argmin", "cumsum", "squeeze")},
-    "expand_dims": _along("torch.unsqueeze"),
+    "sum": _reduction("sum"),
+    "mean": _reduction("mean"),
+    "max": _reduction("amax"),
+    "min": _reduction("amin"),
+    **{name: _along(name) for name in ("prod", "argmax", "argmin", "cumsum", "squeeze")},
+    "expand_dims": _along("unsqueeze"),
     "sort": lambda x, axis: Subscript(Call("torch.sort", x, dim=axis, stable=True), 0),
-    "flip": lambda x, axis: Call("torch.flip", x, [axis]),
+    "flip": lambda x, axis: Method(x, "flip", axis),
     "size": _size,
-    "reshape": lambda x, shape: Call("torch.reshape", x, shape),
+    "reshape": lambda x, shape: Method(x, "reshape", *shape or [()]),
     "broadcast_to": lambda x, shape: Call("torch.broadcast_to", x, shape),
-    "transpose": lambda x, axes: Call("torch.permute", x, axes),
+    "transpose": lambda x, axes: Method(x, "permute", *axes),
     "concatenate": lambda *xs, axis: Call("torch.cat", list(xs), axis),
     "slice": lambda x, bounds: Subscript(x, tuple(slice(*each) for each in bounds)),
     "select": lambda x, axis, index: Subscript(x, (*[slice(None)] * axis, index)),
@@ -105,11 +129,10 @@ OPS: dict[str, Row] = {
     "sparse_from_logits": _function("sparse_from_logits"),
 }
 
-# These make a new tensor. They are first given one that has the model's dtype and device.
+# These make a tensor, or cast one to floats. They are first given one that has the model's dtype
+# and device.
 MAKERS: dict[str, Row] = {
-    "cast": lambda like, x, dtype: Call(
-        "Tensor.to", x, Name(f"{like}.dtype" if dtype == "float" else f"torch.{dtype}")
-    ),
+    "cast": lambda like, x, dtype: Method(x, "to", Name(f"{like}.dtype")),
     "count": lambda like, size: Call(f"{like}.new_full", (), size, dtype=Name("torch.int32")),
     "arange": lambda like, size: Call("torch.arange", size, device=Name(f"{like}.device")),
     "noise": _noise,

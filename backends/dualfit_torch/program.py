@@ -6,20 +6,23 @@ import torch
 from torch import Tensor
 
 from dualfit.graph.graphs import Graph
-from dualfit.graph.lowering import with_formulas
+from dualfit.graph.lowering import layer_of, with_formulas
 from dualfit.graph.tensors import Node
 from dualfit.graph.trees import Tree, leaves, refill
 from dualfit.graph.variables import Variable
-from dualfit.porting.code import Call, Namer, Return
+from dualfit.layers import BatchNormalization
+from dualfit.porting.code import Namer, Return
 from dualfit_torch import network
+from dualfit_torch.lowering import forms_in, has_module, lowered
 
 
 class Program:
     """Any member's weights can go through it, or with `torch.vmap`, those of several at once."""
 
     def __init__(self, graph: Graph, dtype: str, device: torch.device) -> None:
-        graph = with_formulas(graph, dtype, lambda node: bool(_module_call(node)))
-        members, name = network.Members([graph], _module_call), Namer(network.NAMES)
+        graph = with_formulas(graph, dtype, _keeps_module)
+        graph = lowered(graph, dtype, forms_in([graph]))
+        members, name = network.Members([graph]), Namer(network.NAMES)
         # Ops get weights under names of their own, and not from within the modules.
         self._in_modules, members.places = members.places, {}
         parameters = [name("x") for _ in leaves(graph.inputs)]
@@ -51,12 +54,7 @@ class Program:
         return torch.func.functional_call(self.module, own, tuple(inputs), tie_weights=False)
 
 
-def _module_call(node: Node) -> Call | None:
-    """Choose modules that do the same whatever their mode, and take a batch of one row."""
-    call = network.module_call(node)
-    if call is None or call.target not in ("nn.BatchNorm1d", "KerasBatchNorm"):
-        return call
-    if not node.kwargs["training"]:
-        return None
-    unbiased = call.target == "nn.BatchNorm1d" or call.kwargs.get("unbiased", False)
-    return Call("KerasBatchNorm", *call.args, **call.kwargs | {"unbiased": unbiased})
+def _keeps_module(node: Node) -> bool:
+    """Whether a layer has a module that is right here, where every module is in training mode."""
+    is_norm = isinstance(layer_of(node), BatchNormalization)
+    return has_module(node) and (node.kwargs["training"] or not is_norm)

@@ -1,4 +1,4 @@
-"""The calls that make torch's modules for images and signals, which want channels first."""
+"""torch's modules for images and signals, which want channels first."""
 
 from typing import Any
 
@@ -6,44 +6,53 @@ from dualfit.graph.checks import Shape
 from dualfit.graph.shapes import OpenShape
 from dualfit.layers.windows import Ends, Window
 from dualfit.porting.code import Call
+from dualfit_torch.forms import Form
 
 
-def conv(layer: Any, shape: Shape) -> Call:
+def conv(layer: Any, shape: Shape) -> Form:
     """A plain convolution."""
     return _sliding(layer, shape, layer.filters, layer.groups, layer.use_bias)
 
 
-def depthwise(layer: Any, shape: Shape) -> Call:
+def depthwise(layer: Any, shape: Shape) -> Form:
     """A group for each channel."""
     return _sliding(layer, shape, shape[-1] * layer.depth_multiplier, shape[-1], layer.use_bias)
 
 
-def separable(layer: Any, shape: Shape) -> Call:
+def separable(layer: Any, shape: Shape) -> Form:
     """A group for each channel, and then a kernel of one cell."""
     between = shape[-1] * layer.depth_multiplier
     mixing = Call(
         f"nn.Conv{layer.rank}d", between, layer.filters, 1, **_unusual(bias=layer.use_bias)
     )
-    return _sliding(layer, shape, between, shape[-1], False, mixing)
+    form = _sliding(layer, shape, between, shape[-1], False)
+    return form._replace(call=Call("nn.Sequential", form.call, mixing))
 
 
-def _sliding(layer: Any, shape: Shape, filters: int, groups: int, bias: bool, *later: Call) -> Call:
+def _sliding(layer: Any, shape: OpenShape, filters: int, groups: int, bias: bool) -> Form:
     window: Window = layer.window
-    # With strides, "same" depends on the input's size, which may differ between a layer's calls.
-    by_input = window.padding == "same" and max(window.strides) > 1
-    ends = window._replace(padding="valid" if by_input else window.padding).ends(shape[:-1])
-    # A module pads both ends alike, so the rest is added before it.
-    even, rest = tuple(map(min, ends)), tuple((a - min(a, b), b - min(a, b)) for a, b in ends)
+    even, rest = _split(window.ends(shape[:-1]))
+    before = _padding(rest)
+    if _pads_by_length(window, shape):
+        even, before = (0,), Call("SamePadding", window.size, window.strides)
     settings = _unusual(
         stride=window.strides, padding=even, dilation=window.dilation, groups=groups, bias=bias
     )
     module = Call(f"nn.Conv{layer.rank}d", shape[-1], filters, _short(window.size), **settings)
-    return Call(
-        "ChannelsLast", module, *later, **{"same": True} if by_input else _widths("before", rest)
-    )
+    return Form(module, "first", before)
 
 
-def conv_transpose(layer: Any, shape: Shape) -> Call:
+def _pads_by_length(window: Window, shape: OpenShape) -> bool:
+    """Whether the padding is not known yet. With strides, that of "same" depends on the lengths."""
+    return None in shape and window.padding == "same" and max(window.strides) > 1
+
+
+def _split(ends: Ends) -> tuple[Shape, Ends]:
+    """Return the padding that both ends have, which a module can add; and the rest."""
+    return tuple(map(min, ends)), tuple((a - min(a, b), b - min(a, b)) for a, b in ends)
+
+
+def conv_transpose(layer: Any, shape: Shape) -> Form:
     """A transposed convolution. Its `padding` cuts both ends alike."""
     window, crops = layer.window, layer.crops()
     settings = _unusual(
@@ -56,28 +65,47 @@ def conv_transpose(layer: Any, shape: Shape) -> Call:
     name = f"nn.ConvTranspose{layer.rank}d"
     module = Call(name, shape[-1], layer.filters, _short(window.size), **settings)
     rest = tuple((0, min(before - after, 0)) for before, after in crops)
-    return Call("ChannelsLast", module, **_widths("after", rest))
+    return Form(module, "first", after=_padding(rest))
 
 
-def max_pooling(layer: Any, shape: OpenShape) -> Call | None:
-    """The largest in each window. With strides, the padding of "same" depends on the lengths."""
-    if None in shape and layer.padding == "same" and max(layer.window.strides) > 1:
+def max_pooling(layer: Any, shape: OpenShape) -> Form | None:
+    """The largest in each window."""
+    if _pads_by_length(layer.window, shape):
         return None
-    padding = _widths("before", layer.window.ends(shape[:-1]))
-    fill = {"fill": Call("float", "-inf")} if padding else {}
-    return Call("ChannelsLast", _pool("Max", layer), **padding, **fill)
+    even, rest = _split(layer.window.ends(shape[:-1]))
+    before = _padding(rest, Call("float", "-inf"))
+    return Form(_pool("Max", layer, **_unusual(padding=even)), "first", before)
 
 
-def average_pooling(layer: Any, shape: Shape) -> Call | None:
-    """The mean of each window. With padding, which must not count, the formula serves."""
-    padded = any(map(any, layer.window.ends(shape[:-1])))
-    return None if padded else Call("ChannelsLast", _pool("Avg", layer))
+def average_pooling(layer: Any, shape: OpenShape) -> Form | None:
+    """The mean of each window. Padding must not count, which torch allows only if it is even."""
+    even, rest = _split(layer.window.ends(shape[:-1]))
+    if (
+        _pads_by_length(layer.window, shape)
+        or any(map(any, rest))
+        or (any(even) and layer.rank > 2)
+    ):
+        return None
+    padding = {"padding": _short(even), "count_include_pad": False} if any(even) else {}
+    return Form(_pool("Avg", layer, **padding), "first")
 
 
-def _pool(kind: str, layer: Any) -> Call:
+def at_the_ends(layer: Any, shape: OpenShape) -> Form | None:
+    """Zero padding; or cropping, which is the same with widths below 0."""
+    call = _padding(layer.ends())
+    return Form(call, "first") if call else None
+
+
+def upsampling(layer: Any, shape: OpenShape) -> Form:
+    """A larger image."""
+    mode = {"mode": "bilinear"} if layer.settings.get("interpolation") == "bilinear" else {}
+    return Form(Call("nn.Upsample", scale_factor=_short(layer.each("size")), **mode), "first")
+
+
+def _pool(kind: str, layer: Any, **settings: Any) -> Call:
     window: Window = layer.window
     stride = {} if window.strides == window.size else {"stride": _short(window.strides)}
-    return Call(f"nn.{kind}Pool{layer.rank}d", _short(window.size), **stride)
+    return Call(f"nn.{kind}Pool{layer.rank}d", _short(window.size), **stride, **settings)
 
 
 _USUAL = {"stride": 1, "padding": 0, "output_padding": 0, "dilation": 1, "groups": 1, "bias": True}
@@ -93,7 +121,11 @@ def _short(sizes: Shape) -> int | Shape:
     return sizes[0] if len(set(sizes)) == 1 else sizes
 
 
-def _widths(keyword: str, ends: Ends) -> dict[str, Shape]:
-    """Return a keyword for `F.pad`'s widths, from the last axis back; or none, if all are 0."""
+def _padding(ends: Ends, fill: Call | None = None) -> Call | None:
+    """Return the module that pads, if any end needs it. Its widths go from the last axis back."""
     widths = tuple(width for pair in reversed(ends) for width in pair)
-    return {keyword: widths} if any(widths) else {}
+    if not any(widths):
+        return None
+    if fill:
+        return Call(f"nn.ConstantPad{len(ends)}d", widths, fill)
+    return Call(f"nn.ZeroPad{len(ends)}d", _short(widths))

@@ -13,40 +13,19 @@ from torch.nn import functional as F
 from torch.optim import Optimizer
 
 
-class ChannelsLast(nn.Sequential):
-    """Applies modules that take channels first to input that has them last.
+class SamePadding(nn.Module):
+    """Keras's "same" for a convolution with strides, on input of any size."""
 
-    `before` and `after` are widths for F.pad, where the two ends of an axis differ.
-    With `same`, a strided convolution is padded as Keras does it for the input's size.
-    """
+    def __init__(self, sizes: tuple[int, ...], strides: tuple[int, ...]) -> None:
+        super().__init__()
+        self.sizes, self.strides = sizes, strides
 
-    def __init__(
-        self,
-        *modules: nn.Module,
-        before: tuple[int, ...] = (),
-        after: tuple[int, ...] = (),
-        fill: float = 0.0,
-        same: bool = False,
-    ) -> None:
-        super().__init__(*modules)
-        self.before, self.after, self.fill, self.same = before, after, fill, same
-
-    def forward(self, input: Tensor) -> Tensor:
-        x = input.movedim(-1, 1)
-        before = self.same_padding(x) if self.same else self.before
-        x = F.pad(x, before, value=self.fill) if any(before) else x
-        for module in self:
-            x = module(x)
-        return (F.pad(x, self.after) if self.after else x).movedim(1, -1)
-
-    def same_padding(self, x: Tensor) -> tuple[int, ...]:
-        conv: Any = self[0]
-        widths: tuple[int, ...] = ()
-        axes = zip(x.shape[2:], conv.kernel_size, conv.stride, strict=True)
-        for n, size, step in axes:
+    def forward(self, x: Tensor) -> Tensor:
+        widths: list[int] = []
+        for n, size, step in zip(x.shape[2:], self.sizes, self.strides, strict=True):
             total = max((n - 1) // step * step + size - n, 0)
-            widths = (total // 2, total - total // 2, *widths)
-        return widths
+            widths = [total // 2, total - total // 2, *widths]
+        return F.pad(x, widths)
 
 
 class Standardize(nn.Module):
@@ -67,7 +46,7 @@ class Standardize(nn.Module):
 
 
 class KerasBatchNorm(nn.BatchNorm1d):
-    """Has features last and a biased variance. It takes one row, and can be frozen."""
+    """Tracks the biased variance. It takes any rank, even one row, and can freeze."""
 
     def __init__(
         self, features: int, frozen: bool = False, unbiased: bool = False, **rest: Any
@@ -79,15 +58,16 @@ class KerasBatchNorm(nn.BatchNorm1d):
         mean, variance = self.running_mean, self.running_var
         assert mean is not None and variance is not None and self.momentum is not None
         if self.frozen or not self.training:
-            normal = (input - mean) * torch.rsqrt(variance + self.eps)
-            return normal * self.weight + self.bias if self.affine else normal
-        rows = input.reshape(-1, self.num_features)
+            affine = (self.weight, self.bias)
+            return F.batch_norm(input, mean, variance, *affine, eps=self.eps)
+        last = input.movedim(1, -1)
+        rows = last.reshape(-1, self.num_features)
         correction = int(self.unbiased and len(rows) > 1)
         seen = torch.var_mean(rows.detach(), 0, correction=correction)
         mean.copy_(mean.lerp(seen[1], self.momentum))
         variance.copy_(variance.lerp(seen[0], self.momentum))
         settings = (self.weight, self.bias, None, None, True, 0.0, self.eps, False)
-        return torch.batch_norm(rows, *settings).reshape(input.shape)
+        return torch.batch_norm(rows, *settings).reshape(last.shape).movedim(-1, 1)
 
 
 class KerasRNN(nn.Module):
@@ -105,6 +85,7 @@ class KerasRNN(nn.Module):
         recurrent_activation: nn.Module | None = None,
         use_bias: bool = True,
         reset_after: bool = False,
+        two_biases: bool = False,
         return_sequences: bool = False,
         return_state: bool = False,
         go_backwards: bool = False,
@@ -119,7 +100,7 @@ class KerasRNN(nn.Module):
         self.gate = recurrent_activation or nn.Sigmoid()
         self.weight_ih = nn.Parameter(torch.zeros(gates * units, features))
         self.weight_hh = nn.Parameter(torch.zeros(gates * units, units))
-        bias = torch.zeros((2, gates * units) if reset_after else (gates * units,))
+        bias = torch.zeros((2, gates * units) if two_biases else (gates * units,))
         self.bias = nn.Parameter(bias) if use_bias else None
 
     def forward(
@@ -145,7 +126,8 @@ class KerasRNN(nn.Module):
     def fused_lstm(self, x: Tensor, states: list[Tensor]) -> tuple[Tensor, Any]:
         weights: list[Tensor] = [self.weight_ih, self.weight_hh]
         if self.bias is not None:
-            weights += [self.bias, torch.zeros_like(self.bias)]
+            lone = self.bias.ndim == 1
+            weights += [self.bias, torch.zeros_like(self.bias)] if lone else self.bias
         start, biased = [state[None] for state in states], self.bias is not None
         settings = (biased, 1, 0.0, torch.is_grad_enabled(), False, True)
         outputs, h, c = torch.lstm(x, start, weights, *settings)
@@ -160,7 +142,7 @@ class KerasRNN(nn.Module):
         state_dropout: Any,
     ) -> tuple[Tensor, Any]:
         bias: Any = self.bias
-        has_two = self.reset_after and bias is not None
+        has_two = bias is not None and bias.ndim == 2
         bias, state_bias = bias.unbind() if has_two else (bias, None)
         x = x.transpose(0, 1)
         driven = self.product(x, self.weight_ih, bias, input_dropout)

@@ -14,7 +14,8 @@ from dualfit.display.progress import printable
 from dualfit.errors import BackendError, FileError, require
 from dualfit.graph.checks import one_of
 from dualfit.parity import tutorials as parity
-from dualfit.porting.export import FORMATS, weights_path
+from dualfit.porting.export import FORMATS
+from dualfit.porting.scripts import Options, side_files
 from dualfit.saving import checkpoint
 from dualfit.saving.files import check_writable
 from dualfit.trainer import check_device, choose_backend, installed_backends
@@ -210,14 +211,25 @@ def export(
     to: Annotated[str, Option(help="torch, keras or onnx.")],
     output: Annotated[Path, Option("--output", "-o", help="A .py script, or an .onnx file.")],
     weights: Annotated[Path | None, Option(help="The weights that go with a JSON file.")] = None,
+    training: Annotated[
+        bool, Option("--training", help="For torch: add the optimizer, the loss and a loop.")
+    ] = False,
+    channels_first: Annotated[
+        bool, Option("--channels-first", help="For torch: take and return its layout.")
+    ] = False,
 ) -> None:
     """Write a model for use without dualfit: a script with its weights beside it, or ONNX."""
     to = one_of(*FORMATS)("--to", to)
-    files = [output] if to == "onnx" else [output, weights_path(output, to)]
+    is_script = to != "onnx" and output.name
+    files = [output, *(side_files(output, to, Options(training=training)) if is_script else [])]
     _check_outputs([model, weights or model], files)
     source = dualfit.from_keras(model, weights=weights) if weights else dualfit.load(model)
-    source.export(output, to)
+    gap = source.export(output, to, training=training, channels_first=channels_first)
     print(printable(f"Wrote {' and '.join(map(str, files))}."))
+    if gap is None:
+        print("It runs, but its predictions are random, so they were not compared.")
+    else:
+        print(f"On made-up rows, the largest gap from the model's predictions is {gap:.1e}.")
 
 
 def _check_outputs(inputs: Sequence[Path], outputs: Sequence[Path | None]) -> None:

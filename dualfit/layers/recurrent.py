@@ -10,7 +10,7 @@ from dualfit.activations import AnyActivation
 from dualfit.constraints import AnyConstraint
 from dualfit.errors import SettingError
 from dualfit.graph import checks
-from dualfit.graph.checks import Array, Flag, Fraction, Index, Shape, Width
+from dualfit.graph.checks import Array, Convention, Flag, Fraction, Index, Shape, Width
 from dualfit.graph.description import state
 from dualfit.graph.shapes import OpenShape
 from dualfit.graph.tensors import Tensor, Value
@@ -56,6 +56,7 @@ class Recurrent(BuiltIn, abstract=True):
     stateful: Annotated[bool, _not_stateful] = False
     unroll: Flag = False
     zero_output_for_mask: Flag = False
+    convention: Convention = "keras"
 
     kernel: Variable = state()
     recurrent_kernel: Variable = state()
@@ -93,10 +94,13 @@ class Recurrent(BuiltIn, abstract=True):
             "recurrent_kernel", (self.units, width), "recurrent"
         )
         if self.use_bias:
-            self.bias = self._add_weight("bias", self._bias_shape())
+            shape = (2, width) if self.has_two_biases else (width,)
+            self.bias = self._add_weight("bias", shape)
 
-    def _bias_shape(self) -> Shape:
-        return (self.gates * self.units,)
+    @property
+    def has_two_biases(self) -> bool:
+        """Whether its bias has a row for the input's product, and one for the state's."""
+        return self.convention == "torch"
 
     def call(  # type: ignore[override]
         self,
@@ -201,6 +205,11 @@ class Recurrent(BuiltIn, abstract=True):
         found = ops.einsum(f"r{steps}gf,fgu->r{steps}gu", seen, by_gate)
         return ops.reshape(found, (-1, *x.shape[1:-1], kernel.shape[-1]))
 
+    def _fed_back(self, h: Value, dropout: Value) -> Value:
+        """Return the state's part of a step."""
+        product = self._product(h, self.recurrent_kernel, dropout)
+        return product + self.bias[1] if self.bias is not None and self.has_two_biases else product
+
     def _step(self, driven: Value, states: list[Value], state_dropout: Value) -> list[Value]:
         """Return the next states, the first being the output. `driven` is the input's part."""
         raise NotImplementedError
@@ -216,12 +225,13 @@ class SimpleRNN(Recurrent):
     It gives the last h, or with `return_sequences` every one. With `return_state`, the last state
     follows that. Call it with `initial_state=` to start from other than zeros. Masked steps leave
     the state as it was. `dropout` acts on x and `recurrent_dropout` on h, alike at every step.
+    With `convention="torch"` the bias has two rows, which are added, and each of which learns.
     """
 
     gates = 1
 
     def _step(self, driven: Value, states: list[Value], state_dropout: Value) -> list[Value]:
-        fed_back = self._product(states[0], self.recurrent_kernel, state_dropout)
+        fed_back = self._fed_back(states[0], state_dropout)
         return [activations.apply(self.activation, driven + fed_back)]
 
 
@@ -250,7 +260,7 @@ class LSTM(_Gated):
             self.bias.initializer = _ForgetOnes(initializers.get(self.bias_initializer))
 
     def _step(self, driven: Value, states: list[Value], state_dropout: Value) -> list[Value]:
-        fed_back = self._product(states[0], self.recurrent_kernel, state_dropout)
+        fed_back = self._fed_back(states[0], state_dropout)
         input_gate, forget_gate, candidate, output_gate = ops.split(driven + fed_back, 4, -1)
         new = self._gate(input_gate) * activations.apply(self.activation, candidate)
         cell = self._gate(forget_gate) * states[1] + new
@@ -259,9 +269,9 @@ class LSTM(_Gated):
 
 class _ForgetOnes(initializers.Adjusted):
     def draw(self, shape: Shape, random: "np.random.Generator") -> Array:
-        by_gate = self.rule.draw(shape, random).reshape(4, -1)
+        by_gate = self.rule.draw(shape, random).reshape(-1, shape[-1] // 4)
         by_gate[1] = 1
-        return by_gate.ravel()
+        return by_gate.reshape(shape)
 
 
 class GRU(_Gated):
@@ -275,15 +285,13 @@ class GRU(_Gated):
 
     gates = 3
 
-    def _bias_shape(self) -> Shape:
-        return (2, *super()._bias_shape()) if self.reset_after else super()._bias_shape()
+    @property
+    def has_two_biases(self) -> bool:
+        return self.reset_after
 
     def _step(self, driven: Value, states: list[Value], state_dropout: Value) -> list[Value]:
         (h,), (to_update, to_reset, to_candidate) = states, ops.split(driven, 3, -1)
-        fed_back = self._product(h, self.recurrent_kernel, state_dropout)
-        if self.bias is not None and self.reset_after:
-            fed_back = fed_back + self.bias[1]
-        h_update, h_reset, h_candidate = ops.split(fed_back, 3, -1)
+        h_update, h_reset, h_candidate = ops.split(self._fed_back(h, state_dropout), 3, -1)
         update, reset = self._gate(to_update + h_update), self._gate(to_reset + h_reset)
         if self.reset_after:
             h_candidate = reset * h_candidate

@@ -89,9 +89,9 @@ class _AtTheEnds(Spatial, abstract=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._ends()
+        self.ends()
 
-    def _ends(self) -> Ends:
+    def ends(self) -> Ends:
         """Return the cells to add at each end; or below 0, to take away."""
         raise NotImplementedError
 
@@ -106,18 +106,18 @@ class _AtTheEnds(Spatial, abstract=True):
 
     def check_input(self, shape: OpenShape) -> None:
         super().check_input(shape)
-        if any(n and n + sum(ends) < 1 for n, ends in zip(shape[1:-1], self._ends(), strict=True)):
+        if any(n and n + sum(ends) < 1 for n, ends in zip(shape[1:-1], self.ends(), strict=True)):
             raise SettingError(f"{self.label} would leave nothing of input of shape {shape}.")
 
     def formula(self, inputs: Value, training: bool) -> Value:
-        return pad_ends(inputs, self._ends())
+        return pad_ends(inputs, self.ends())
 
 
 class _ZeroPadding(_AtTheEnds, abstract=True):
     padding: Cells = 1
     data_format: DataFormat | None = None
 
-    def _ends(self) -> Ends:
+    def ends(self) -> Ends:
         return self._pairs("padding")
 
 
@@ -142,7 +142,7 @@ class ZeroPadding3D(_ZeroPadding):
 class _Cropping(_AtTheEnds, abstract=True):
     cropping: Cells = 1
 
-    def _ends(self) -> Ends:
+    def ends(self) -> Ends:
         return tuple((-before, -after) for before, after in self._pairs("cropping"))
 
 

@@ -125,18 +125,22 @@ class Exchangeable(Network):
         """Return a compiled Keras model with the same weights and optimizer state."""
         return keras_converter().build(blueprint_of(self.learner))
 
-    def to_torch(self) -> Any:
+    @strict
+    def to_torch(self, *, channels_first: bool = False) -> Any:
         """Return a torch module with the same weights. Call its `eval()` to predict.
 
-        A chain becomes an `nn.Sequential`. Any other takes an argument for each input, in the
-        order of `model.inputs` or by name, and returns outputs grouped as the model's are.
+        It takes the same arrays as the model; or with `channels_first`, images and signals have
+        their channels on axis 1, in its outputs too. A chain becomes an `nn.Sequential`. Any other
+        takes an argument for each input, in the order of `model.inputs` or by name, and returns
+        outputs grouped as the model's are.
         """
-        return torch_converter().build(blueprint_of(self.learner))
+        channels_first = checks.flag("channels_first", channels_first)
+        return torch_converter().build(blueprint_of(self.learner), channels_first)
 
     def to_torch_optimizer(self, module: Any) -> Any:
         """Return a `torch.optim` optimizer that updates a module as `fit` updates this model.
 
-        The module is the result of `to_torch`, or a port with the same weights in the same order.
+        The module is the result of `to_torch`, or a port that `copy_weights` takes.
         """
         self.learner.require("optimizer")
         return torch_converter().build_optimizer(blueprint_of(self.learner), module)
@@ -147,11 +151,20 @@ class Exchangeable(Network):
         return torch_converter().build_loss(blueprint_of(self.learner), module)
 
     @strict
-    def export(self, filepath: PathLike, format: str | None = None) -> None:
-        """Write the model for use without dualfit.
+    def export(
+        self,
+        filepath: PathLike,
+        format: str | None = None,
+        *,
+        training: bool = False,
+        channels_first: bool = False,
+    ) -> float | None:
+        """Write the model for use without dualfit, once the export has run and agreed with it.
 
         `"torch"` and `"keras"` give a Python script, with the weights in a file beside it.
-        `"onnx"`, the default for a name that ends in .onnx, gives an ONNX file.
+        `"onnx"`, the default for a name that ends in .onnx, gives an ONNX file. For torch,
+        `training` adds the optimizer, the loss and a loop, and `channels_first` is as in
+        `to_torch`. It returns the gap between the two's predictions, or None if those are random.
         """
-        path = check_path("filepath", filepath)
-        export(blueprint_of(self.learner), path, format, self.learner.input_columns(0))
+        path, columns = check_path("filepath", filepath), self.learner.input_columns(0)
+        return export(blueprint_of(self.learner), path, format, columns, training, channels_first)

@@ -10,19 +10,21 @@ import numpy as np
 
 from dualfit.data.structure import Ends
 from dualfit.graph import lowering
-from dualfit.graph.checks import Array, Shape
+from dualfit.graph.checks import Array
 from dualfit.graph.context import Trace
 from dualfit.graph.graphs import Graph
 from dualfit.graph.recipe import Parameter
+from dualfit.graph.shapes import OpenShape
 from dualfit.graph.tracing import trace_graph
-from dualfit.graph.trees import leaves
+from dualfit.graph.trees import Tree, leaves
+from dualfit.graph.variables import Variable
 from dualfit.layers import Layer, Normalization
 from dualfit.losses import Loss
 from dualfit.metrics import Metric
 from dualfit.metrics.base import Scored
 from dualfit.optimizers import Optimizer
-from dualfit.porting.chain import Chain
-from dualfit.porting.code import Call
+from dualfit.porting.readings import Reading, Training
+from dualfit.porting.scripts import Options
 from dualfit.trainer import backend_module
 
 
@@ -105,58 +107,68 @@ class Blueprint:
         ]
 
 
-class StockStep(NamedTuple):
-    """One step of a stock framework's run."""
+class LayerCall(NamedTuple):
+    """One call of a layer in a run of Keras's, with Keras's own tensors."""
 
-    loss: float
-    weights: Array  # after the step, flat
-    outputs: list[Array]  # of each layer that has weights
-
-
-Batches = Iterable[tuple[Array, Array]]
+    name: str
+    kind: str
+    inputs: list[Any]
+    outputs: list[Any]
 
 
-class Port(NamedTuple):
-    """A described torch module, with what a diagnosis needs beside it."""
-
-    chain: Chain
-    links: list[Any]  # one for each of its layers
-    obstacle: str | None  # why the loss has no description, if it has none
-    hooked: bool  # whether the optimizer has step hooks of the user's own
+Batches = Iterable[tuple[list[Array], Tree]]
 
 
 class Converter(Protocol):
     """The package `convert` of a backend. `Any` stands for its framework's own objects."""
 
-    def build(self, blueprint: Blueprint) -> Any:
-        """Return the framework's model, with its weights."""
+    def write_script(self, blueprint: Blueprint, path: Path, options: Options) -> None:
+        """Write a script that defines the model, and beside it the files that it loads."""
 
-    def write_script(self, blueprint: Blueprint, constants: dict[str, Any]) -> str:
-        """Return a script that defines the model. `constants` go at its top."""
-
-    def write_weights(self, blueprint: Blueprint, path: Path) -> None:
-        """Write the file that the script loads."""
+    def run_script(
+        self, blueprint: Blueprint, path: Path, options: Options, inputs: list[Array]
+    ) -> list[Array]:
+        """Return what such a script's model predicts."""
 
 
 class KerasConverter(Converter, Protocol):
     """TensorFlow's."""
 
+    def build(self, blueprint: Blueprint) -> Any: ...
+    def write_weights(self, blueprint: Blueprint, path: Path) -> None: ...
     def to_hdf5(self, blueprint: Blueprint, extras: Mapping[str, bytes]) -> bytes: ...
-    def trace(self, blueprint: Blueprint, batches: Batches) -> Iterator[StockStep]: ...
+    def results(self, model: Any, inputs: Tree) -> tuple[list[Array], list[LayerCall]]: ...
+    def trace(
+        self, blueprint: Blueprint, batches: Batches
+    ) -> Iterator[tuple[float, dict[Variable, Array]]]: ...
 
 
 class TorchConverter(Converter, Protocol):
     """PyTorch's."""
 
+    def build(self, blueprint: Blueprint, channels_first: bool) -> Any: ...
     def build_loss(self, blueprint: Blueprint, module: Any) -> Any: ...
     def build_optimizer(self, blueprint: Blueprint, module: Any) -> Any: ...
-    def copy_weights(self, layers: Sequence[Layer], module: Any) -> list[Any]: ...
-    def describe(self, module: Any, optimizer: Any, loss: Any, input_shape: Any) -> Chain: ...
-    def inspect_port(self, module: Any, optimizer: Any, loss: Any) -> Port: ...
-    def module_calls(self, layer: Layer, shape: Shape) -> list[Call]: ...
+    def module_code(self, layer: Layer, shape: OpenShape) -> str | None: ...
+
+    def read_module(
+        self, module: Any, optimizer: Any, example: Any, input_shape: Any
+    ) -> Reading: ...
+    def read_port(
+        self, module: Any, optimizer: Any, examples: Iterable[list[Array]]
+    ) -> Reading: ...
+    def read_training(
+        self, module: Any, optimizer: Any, loss: Any, reading: Reading
+    ) -> Training: ...
+    def arrays_of(self, module: Any) -> dict[str, Array]: ...
+    def write_arrays(self, module: Any, arrays: Mapping[str, Array]) -> None: ...
+
+    def results(
+        self, module: Any, weights: Mapping[str, Array], inputs: list[Array]
+    ) -> tuple[list[Array], list[Array]]: ...
     def trace(
-        self, parts: tuple[Any, Any, Any], layers: Sequence[Layer], batches: Batches
-    ) -> Iterator[StockStep]: ...
+        self, parts: tuple[Any, Any, Any], weights: Mapping[str, Array], batches: Batches
+    ) -> Iterator[tuple[float, dict[str, Array]]]: ...
 
 
 def keras_converter() -> KerasConverter:

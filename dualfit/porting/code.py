@@ -2,15 +2,12 @@
 
 import functools
 import inspect
-import io
 import keyword
 import math
 import operator
 import re
-import tokenize
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from dualfit.errors import SettingError
@@ -37,6 +34,13 @@ class Call:
         return evaluate(self, names)
 
 
+class Method:
+    """`value.name(...)`."""
+
+    def __init__(self, value: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
+        self.value, self.name, self.args, self.kwargs = value, name, args, kwargs
+
+
 class Subscript:
     """`value[key]`."""
 
@@ -60,6 +64,9 @@ def evaluate(item: Any, names: Mapping[str, Any]) -> Any:
         return evaluate(item.target, names)(
             *evaluate(item.args, names), **evaluate(item.kwargs, names)
         )
+    if isinstance(item, Method):
+        method = getattr(evaluate(item.value, names), item.name)
+        return method(*evaluate(item.args, names), **evaluate(item.kwargs, names))
     if isinstance(item, Subscript):
         return evaluate(item.value, names)[evaluate(item.key, names)]
     if isinstance(item, Infix):
@@ -90,9 +97,10 @@ def inline(item: Any) -> str:
 
 
 def _parts(item: Any) -> tuple[str, list[tuple[str, Any]], str]:
-    if isinstance(item, Call):
+    if isinstance(item, Call | Method):
+        called = item.target if isinstance(item, Call) else f"{_operand(item.value)}.{item.name}"
         named = [(f"{_identifier(name)}=", value) for name, value in item.kwargs.items()]
-        return f"{item.target}(", [("", value) for value in item.args] + named, ")"
+        return f"{called}(", [("", value) for value in item.args] + named, ")"
     if isinstance(item, dict):
         return "{", [(f"{inline(key)}: ", value) for key, value in item.items()], "}"
     if isinstance(item, list | tuple):
@@ -169,6 +177,14 @@ class If(NamedTuple):
     body: "Sequence[Statement]"
 
 
+class For(NamedTuple):
+    """`for target in values:`, with a body that does not return."""
+
+    target: str
+    values: Any
+    body: "Sequence[Statement]"
+
+
 class Function(NamedTuple):
     """`def name(parameters):`. Those in `defaults` come last."""
 
@@ -207,7 +223,7 @@ class Class(NamedTuple):
         return type(self.name, (evaluate(self.base, names),), methods)
 
 
-Statement = Assign | Return | If | Function | Class
+Statement = Assign | Return | If | For | Function | Class
 
 
 def run(statements: Sequence[Statement], names: MutableMapping[str, Any]) -> Return | None:
@@ -218,6 +234,10 @@ def run(statements: Sequence[Statement], names: MutableMapping[str, Any]) -> Ret
                 return Return(evaluate(value, names))
             case If(condition, body) if evaluate(condition, names):
                 return run(body, names)
+            case For(target, values, body):
+                for value in evaluate(values, names):
+                    names[target] = value
+                    run(body, names)
             case Function() | Class():
                 names[statement.name] = statement.make(names)
             case Assign(target, value):
@@ -240,6 +260,9 @@ def listing(statements: Sequence[Statement], indent: int = 0) -> str:
                 text = source(value, indent, f"{target} = " if target else "")
             case If(condition, body):
                 text = f"{margin}if {inline(condition)}:\n{listing(body, indent + 4)}"
+            case For(target, values, body):
+                header_line = source(values, indent, f"for {target} in ", ":")
+                text = f"{header_line}\n{listing(body, indent + 4)}"
             case Function(name, parameters, body, defaults):
                 header = Call(name, *(Name(_identifier(each)) for each in parameters), **defaults)
                 text = f"\n{source(header, indent, 'def ', ':')}\n{listing(body, indent + 4)}\n"
@@ -256,32 +279,3 @@ def subscripts(name: Any, tree: Any) -> Any:
     if isinstance(tree, list | tuple):
         return [subscripts(Subscript(name, place), branch) for place, branch in enumerate(tree)]
     return name
-
-
-def helpers_in(module: ModuleType) -> list[Any]:
-    """List the functions and classes that a module defines."""
-    return [v for v in vars(module).values() if getattr(v, "__module__", "") == module.__name__]
-
-
-def script(
-    docstring: str,
-    imports: Iterable[str],
-    helpers: Iterable[Any],
-    constants: Mapping[str, Any],
-    body: str,
-) -> str:
-    """Put a script together, with only the helpers and imports that it uses.
-
-    `imports` are lines, with an empty one between groups. Each binds the name that it ends in.
-    """
-    used = _names(body)
-    code = "\n\n".join([*(inspect.getsource(h) for h in helpers if h.__name__ in used), body])
-    settings = "\n".join(source(value, 0, f"{name} = ") for name, value in constants.items())
-    used = _names(f"{settings}\n{code}")
-    lines = "\n".join(line for line in imports if not line or line.split()[-1] in used)
-    return f'"""{docstring}"""\n\n{lines.strip()}\n\n{settings}\n\n\n{code}'
-
-
-def _names(code: str) -> set[str]:
-    tokens = tokenize.generate_tokens(io.StringIO(code).readline)
-    return {token.string for token in tokens if token.type == tokenize.NAME}

@@ -1,59 +1,95 @@
 """Writing a model for use without dualfit: as a script with its weights, or as ONNX."""
 
+import contextlib
+import functools
+import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+
+import safetensors
 
 from dualfit.errors import FileError, SettingError, require, warn
-from dualfit.graph.checks import one_of
+from dualfit.graph import checks
 from dualfit.porting.blueprint import Blueprint, Converter, keras_converter, torch_converter
+from dualfit.porting.checking import checked_gap
+from dualfit.porting.scripts import MARK, Options, side_files
 from dualfit.saving.files import check_writable, replacing
 
 FORMATS = ("torch", "keras", "onnx")
+_IMPORTED = ("torch", "keras", "numpy", "tensorflow", "safetensors", "pathlib", "typing")
 
 
 def export(
-    blueprint: Blueprint, path: Path, format: str | None, columns: Sequence[str] | None
-) -> None:
-    """Write a model. `columns` names its inputs."""
+    blueprint: Blueprint,
+    path: Path,
+    format: str | None,
+    columns: Sequence[str] | None,
+    training: bool = False,
+    channels_first: bool = False,
+) -> float | None:
+    """Write a model, once its export has run and agreed with it. `columns` names its inputs.
+
+    Return the gap between their predictions; or None, if those are random.
+    """
     if format is None and path.suffix != ".onnx":
         raise SettingError(f"Say which format to export to: {', '.join(FORMATS)}.")
-    format = one_of(*FORMATS)("format", "onnx" if format is None else format)
+    format = checks.one_of(*FORMATS)("format", "onnx" if format is None else format)
+    options = Options(
+        {"COLUMNS": list(columns)} if columns else {},
+        checks.flag("training", training),
+        checks.flag("channels_first", channels_first),
+    )
+    if (channels_first and format != "torch") or (training and format == "onnx"):
+        option = "channels_first" if channels_first else "training"
+        raise SettingError(f"An export to {format} has no {option}; leave that out.")
     check_writable(path)
-    if format == "onnx":
-        graph = require("dualfit.porting.onnx_graph", "onnx").to_onnx(blueprint, columns)
-        for note in blueprint.lost_digits():
-            warn(note)
-        with replacing(path) as draft:
-            draft.write_bytes(graph.SerializeToString())
-        return
+    if format != "onnx":
+        return _export_script(blueprint, path, format, options)
+    onnx = require("dualfit.porting.onnx_graph", "onnx")
+    graph = onnx.to_onnx(blueprint, columns)
+    gap = checked_gap(blueprint, functools.partial(onnx.run, graph))
+    for note in blueprint.lost_digits():
+        warn(note)
+    with replacing(path) as draft:
+        draft.write_bytes(graph.SerializeToString())
+    return gap
+
+
+def _export_script(blueprint: Blueprint, path: Path, format: str, options: Options) -> float | None:
     if path.suffix != ".py":
         raise SettingError(f"A {format} export is a Python script, so name it {path.stem}.py.")
-    if path.stem in ("torch", "keras", "numpy", "tensorflow"):
+    if path.stem in _IMPORTED:
         raise SettingError(f"A script named {path.name} would import itself; pick another name.")
-    weights = weights_path(path, format)
-    if weights.exists() and not _loads(path, weights):
-        raise FileError(
-            f"The script's weights would overwrite {str(weights)!r}, which is not from an export "
-            f"to {path.name}. Move it, or pick another name."
-        )
+    beside = side_files(path, format, options)
+    for file in beside:
+        if file.exists() and not _is_from_export(file, path):
+            raise FileError(
+                f"The script's weights would overwrite {str(file)!r}, which is not from an export "
+                f"to {path.name}. Move it, or pick another name."
+            )
     converter: Converter = torch_converter() if format == "torch" else keras_converter()
-    constants: dict[str, Any] = {"WEIGHTS": weights.name}
-    if columns:
-        constants["COLUMNS"] = list(columns)
-    # Both are written before either takes its place, so a failure leaves the old pair matched.
-    with replacing(path) as script_draft, replacing(weights) as weights_draft:
-        script_draft.write_text(converter.write_script(blueprint, constants), "utf-8")
-        converter.write_weights(blueprint, weights_draft)
+    # All are written before any takes its place, so a failure leaves the old ones matched.
+    with contextlib.ExitStack() as stack:
+        drafts = {file.name: stack.enter_context(replacing(file)) for file in (path, *beside)}
+        trial = Path(stack.enter_context(tempfile.TemporaryDirectory()), path.name)
+        converter.write_script(blueprint, trial, options)
+        run = functools.partial(converter.run_script, blueprint, trial, options)
+        gap = checked_gap(blueprint, run, with_padding=format == "torch")
+        for name, draft in drafts.items():
+            shutil.copyfile(trial.with_name(name), draft)
+    return gap
 
 
-def _loads(script: Path, weights: Path) -> bool:
-    """Whether a script is from an earlier export, whose own those weights are."""
-    lines = script.read_bytes().splitlines() if script.is_file() else []
-    named = (line for line in lines if line.startswith(b"WEIGHTS = "))
-    return any(line[:-1].endswith(weights.suffix.encode()) for line in named)
-
-
-def weights_path(script: Path, format: str) -> Path:
-    """Return where a script's weights go."""
-    return script.with_name(script.stem + (".pt" if format == "torch" else ".weights.h5"))
+def _is_from_export(weights: Path, script: Path) -> bool:
+    """Whether an earlier export of a script wrote a file of weights."""
+    if not (script.is_file() and weights.is_file()):
+        return False
+    if weights.suffix == ".h5":
+        named = (line for line in script.read_bytes().splitlines() if line.startswith(b"WEIGHTS ="))
+        return any(line[:-1].endswith(b".h5") for line in named)
+    try:
+        with safetensors.safe_open(weights, "numpy") as file:
+            return bool(file.metadata() == MARK)
+    except safetensors.SafetensorError:
+        return False

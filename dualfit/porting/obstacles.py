@@ -37,6 +37,10 @@ class UnconvertibleFileError(UnconvertibleError, FileError):
     """The same, of a model in a file."""
 
 
+class RunError(SettingError):
+    """A module's own forward failed on some inputs."""
+
+
 def unconvertible(part: str, cause: str) -> UnconvertibleError:
     """Return the error for one part."""
     return UnconvertibleError([Obstacle(part, cause)])

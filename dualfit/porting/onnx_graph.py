@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 from dualfit.graph import lowering
+from dualfit.graph.checks import Array
 from dualfit.graph.graphs import Graph
 from dualfit.graph.lowering import Feed
 from dualfit.graph.tensors import Tensor
@@ -44,6 +47,14 @@ def to_onnx(blueprint: Blueprint, columns: Sequence[str] | None) -> onnx.ModelPr
     if columns:
         helper.set_model_props(model, {"columns": json.dumps(list(columns))})
     return model
+
+
+def run(model: onnx.ModelProto, inputs: list[Array]) -> list[Array]:
+    """Return a graph's outputs, by ONNX's own reference implementation."""
+    names = [given.name for given in model.graph.input]
+    with np.errstate(all="ignore"):
+        outputs: Any = ReferenceEvaluator(model).run(None, dict(zip(names, inputs, strict=True)))
+    return list(outputs)
 
 
 def _feed(nodes: Nodes, x: str, feed: Feed, tensor: Tensor) -> str:

@@ -118,15 +118,24 @@ class TableModel:
         saved.tensors[checkpoint.TABLE_PLAN] = np.frombuffer(plan, np.uint8)
         checkpoint.write(check_path("filepath", filepath), saved)
 
-    def export(self, filepath: PathLike, format: str | None = None) -> None:
-        """Write the network for use without dualfit. Its inputs are the prepared columns."""
-        names = [item.name for item in self.plan.inputs()]
-        export(blueprint_of(self.network.learner), check_path("filepath", filepath), format, names)
+    def export(
+        self,
+        filepath: PathLike,
+        format: str | None = None,
+        *,
+        training: bool = False,
+        channels_first: bool = False,
+    ) -> float | None:
+        """Write the network as `Model.export` does. Its inputs are the prepared columns."""
+        names, path = [item.name for item in self.plan.inputs()], check_path("filepath", filepath)
+        blueprint = blueprint_of(self.network.learner)
+        gap = export(blueprint, path, format, names, training, channels_first)
         if names != [column.name for column in self.plan.columns]:
             warn(
                 "The export takes prepared columns, not the table's own. It lists the formula of "
                 "each, and model.prepare(table) computes them."
             )
+        return gap
 
     @classmethod
     def around(cls, network: Model) -> Self:

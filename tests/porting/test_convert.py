@@ -1,6 +1,5 @@
 """Models cross to and from the frameworks' own, and go on training as they would have."""
 
-import copy
 import random
 import warnings
 
@@ -8,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional as F
 
 import dualfit
 import stock_torch
@@ -158,148 +156,6 @@ def test_two_hundred_steps_after_from_keras_are_keras_own(kind, on):
     assert gap(ours, model.get_weights()) < 1e-10
 
 
-class Digits(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.fc1, self.unused = nn.Linear(6, 8, bias=False), nn.Linear(1, 1)
-        self.body = nn.Sequential(
-            nn.BatchNorm1d(8), nn.Sequential(nn.Linear(8, 5), nn.LayerNorm(5))
-        )
-        self.fc2 = nn.Linear(5, 3)
-
-    def forward(self, x):
-        x = self.body(self.fc1(x.view(x.size(0), -1)))
-        return F.log_softmax(self.fc2(F.leaky_relu(x, 0.1).tanh()), dim=1)
-
-
-class Flat(nn.Module):
-    def __init__(self, last=lambda x: x.squeeze(-1)):
-        super().__init__()
-        self.a, self.b, self.last = nn.Linear(6, 4), nn.Linear(4, 1), last
-
-    def forward(self, x):
-        return self.last(torch.sigmoid(self.b(F.elu(self.a(torch.flatten(x, 1))))))
-
-
-PORTS = {
-    "log_softmax": (
-        Digits,
-        nn.NLLLoss(),
-        lambda p: torch.optim.Adam(p, 0.003, weight_decay=0.01),
-        np.int64,
-    ),
-    "smoothed": (
-        Digits,
-        nn.CrossEntropyLoss(label_smoothing=0.1),
-        lambda p: torch.optim.AdamW(p, amsgrad=True),
-        np.int64,
-    ),
-    "squeeze": (
-        Flat,
-        F.binary_cross_entropy,
-        lambda p: torch.optim.SGD(p, 0.05, 0.9, nesterov=True),
-        float,
-    ),
-    "summed": (
-        lambda: Flat(lambda x: x.view(-1)),
-        nn.MSELoss(reduction="sum"),
-        lambda p: torch.optim.RMSprop(p, 0.002, momentum=0.5),
-        float,
-    ),
-}
-
-
-@pytest.mark.parametrize("name", PORTS)
-def test_two_hundred_steps_after_from_torch_are_torchs_own(name, on):
-    make, loss, optimize, kind = PORTS[name]
-    torch.manual_seed(0)
-    module, (x, y) = make().double(), regression(40, 6)
-    if make is Digits:
-        module.body[0].bias.requires_grad_(False)  # with LayerNorm after it, it is as good as none
-    x, y = x.reshape(40, 2, 3), (y > 0).astype(kind)
-    optimizer, epoch = (
-        optimize(module.parameters()),
-        [(np.arange(n, n + 10), []) for n in range(0, 40, 10)],
-    )
-    stock_torch.train(module, optimizer, loss, x, y, epoch * 3)
-    before = copy.deepcopy(module.state_dict())
-    ours = from_torch(module, optimizer, loss, backend=on["backend"]).to(device=on["device"])
-    assert gap([ours.predict(x)], [stock_torch.predict(module, x)]) < 1e-12
-    history = ours.fit(x, y, 10, 50, shuffle=False).history["loss"]
-    assert all(torch.equal(before[key], value) for key, value in module.state_dict().items())
-    losses = stock_torch.train(module, optimizer, loss, x, y, epoch * 50)
-    assert gap([history], [np.reshape(losses, (50, 4)).mean(1)]) < 1e-10
-    assert gap([ours.predict(x)], [stock_torch.predict(module, x)]) < 1e-10
-
-
-def test_a_module_of_many_outputs_summed_goes_there_and_back():
-    module, (x, y) = nn.Linear(3, 3).double(), regression()
-    ours = from_torch(module, torch.optim.SGD(module.parameters()), nn.L1Loss(reduction="sum"))
-    expected = F.l1_loss(module(torch.tensor(x)), torch.tensor(x * 2), reduction="sum").item()
-    assert ours.evaluate(x, x * 2, batch_size=len(y)) == pytest.approx(expected)
-    again = ours.to_torch()
-    assert ours.to_torch_loss(again)(
-        again(torch.tensor(x)), torch.tensor(x * 2)
-    ).item() == pytest.approx(expected)
-
-
-class Residual(nn.Module):
-    def __init__(self, forward):
-        super().__init__()
-        self.fc, self.run = nn.Linear(3, 3), forward
-
-    def forward(self, x):
-        return self.run(self.fc, x)
-
-
-def chain(*modules):
-    return nn.Sequential(nn.Linear(3, 3), *modules)
-
-
-@pytest.mark.parametrize(
-    ("module", "message"),
-    [
-        (chain(nn.Sequential(nn.PReLU())), "layer '1.0'.*PReLU"),
-        (chain(nn.GELU("tanh")), "layer '1'.*approximate"),
-        (chain(nn.Softmax(0)), "layer '1'.*dim=0"),
-        (chain(nn.BatchNorm1d(3, momentum=None)), "layer '1'"),
-        (chain().half(), "float32"),
-        (nn.Sequential(*[nn.Linear(3, 3)] * 2), "used twice"),
-        (chain(nn.utils.parametrizations.weight_norm(nn.Linear(3, 3))), "layer '1'"),
-        (Residual(lambda fc, x: fc(x) + x), "'add'.*not a plain chain"),
-        (Residual(lambda fc, x: fc(x) * 2), "'mul'"),
-        (Residual(lambda fc, x: fc(x).view(-1)), "'view'"),
-        (Residual(lambda fc, x: fc(x).view(-1, 1)), "'view'"),
-        (Residual(lambda fc, x: (fc(x), x)), "not a plain chain"),
-        (Residual(lambda fc, x: F.dropout(fc(x), 0.5)), "also drops in eval"),
-        (Residual(lambda fc, x: fc(x) if x.sum() > 0 else x), "cannot trace"),
-        ("model.pt", "torch.nn.Module"),
-    ],
-)
-def test_what_torch_has_beyond_this_is_refused_by_name(module, message):
-    with pytest.raises(SettingError, match=message):
-        from_torch(module)
-
-
-def test_so_are_its_optimizers_and_losses():
-    module = chain(nn.Linear(3, 1))
-    groups = [{"params": module[0].parameters(), "lr": 0.1}, {"params": module[1].parameters()}]
-    for optimizer, loss, message in [
-        (torch.optim.Rprop(module.parameters()), None, "Rprop"),
-        (torch.optim.SGD(module.parameters(), dampening=0.1), None, "dampening"),
-        (torch.optim.SGD(groups), None, "parameter groups"),
-        (torch.optim.SGD(chain().parameters()), None, "another module"),
-        (torch.optim.SGD([module[0].weight]), None, "layer '0'.*only some"),
-        (None, lambda a, b: a - b, "lambda"),
-        (None, nn.NLLLoss(), "log_softmax"),
-        (None, nn.BCEWithLogitsLoss(pos_weight=torch.ones(1)), "class weights"),
-    ]:
-        with pytest.raises(SettingError, match=message):
-            from_torch(module, optimizer, loss)
-    with pytest.raises(SettingError, match="squashes the outputs twice"):
-        from_torch(chain(nn.Softmax(1)), loss=nn.CrossEntropyLoss())
-
-
 @needs_keras
 def test_what_keras_has_beyond_this_is_refused_by_name():
     import keras
@@ -388,71 +244,6 @@ def test_keras_names_get_real_keras_files():
         dualfit.load("code.keras")
     with pytest.raises(dualfit.FileError, match="Build the model that"):
         small_model().load_weights("model.weights.h5")
-
-
-def hooked_gradient(module):
-    module[0].weight.register_hook(lambda gradient: gradient * 2)
-
-
-def hooked_backward(module):
-    module[2].register_full_backward_hook(lambda *_: None)
-
-
-def tied(module):
-    module[2].weight = nn.Parameter(module[0].weight.data.T)
-
-
-def unfrozen(module):
-    optimizer = torch.optim.Adam(module.parameters())
-    module[0].requires_grad_(False)
-    module(torch.ones(1, 3)).sum().backward()
-    optimizer.step()
-    module[0].requires_grad_(True)
-    return optimizer
-
-
-def lazy(module):
-    module[2] = nn.LazyLinear(3)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (hooked_gradient, "'0.weight'.*hook on its gradient"),
-        (hooked_backward, "'2'.*backward hook"),
-        (tied, "tied to"),
-        (unfrozen, "'0.weight'.*0 of 1 steps"),
-        (lazy, "'2'.*call the module"),
-    ],
-)
-def test_state_that_the_forward_does_not_show_is_refused(change, message):
-    module = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3))
-    optimizer = change(module)
-    with pytest.raises(SettingError, match=message):
-        from_torch(module, optimizer)
-
-
-def test_weights_side_by_side_in_one_buffer_are_not_tied():
-    module = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1))
-    nn.utils.vector_to_parameters(torch.arange(16.0), module.parameters())
-    assert from_torch(module).get_weights()[-1].tolist() == [15]
-
-
-def test_layers_that_the_module_does_not_hold():
-    class Net(nn.Module):
-        def __init__(self, layers):
-            super().__init__()
-            self.first, self.rest = nn.Linear(3, 3), layers
-
-        def forward(self, x):
-            return self.rest[0](nn.LeakyReLU(0.2)(self.first(x))).squeeze(-1)
-
-    with pytest.raises(SettingError, match=r"does not hold it.*ModuleList"):
-        from_torch(Net([nn.Linear(3, 1)]))
-    module, x = Net(nn.ModuleList([nn.Linear(3, 1)])).double(), regression()[0]
-    found, wanted = from_torch(module).predict(x), module(torch.tensor(x)).detach().numpy()
-    assert found.shape == wanted.shape
-    assert gap([found], [wanted]) < 1e-12
 
 
 @needs_keras

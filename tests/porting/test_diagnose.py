@@ -175,7 +175,7 @@ def test_names_the_step_and_the_layer_where_runs_part():
     port = faithful()
     port["module"][1] = nn.ELU()
     result = examine(port)
-    assert (result.first_divergence, result.layer) == (1, "norm")
+    assert (result.first_divergence, result.layer) == (1, "first")
     port = faithful()
     port["optimizer"].param_groups[0]["momentum"] = 0.8
     assert examine(port).first_divergence == 2
@@ -275,11 +275,9 @@ def test_other_ways_to_say_the_same_thing_raise_no_alarm():
 
 
 def test_what_cannot_be_described_is_a_finding():
-    port = faithful()
-    port["module"][1] = nn.GELU("tanh")
-    (finding,) = examine(port).findings
-    assert finding.kind == "unsupported"
-    assert "approximate=tanh" in finding.message
+    result = assert_found_and_mended(faithful(), ("module[5] = nn.Softshrink()", "unsupported"))
+    assert result.layer == result.findings[0].layer == "second"
+    assert "Softshrink" in result.findings[0].message
 
 
 def test_an_optimizer_that_dualfit_lacks_is_named():

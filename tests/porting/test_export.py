@@ -2,13 +2,27 @@
 
 import json
 import pickle
+import runpy
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from cases import CASES, GRAPHS, take, trained
-from dualfit import Dense, DualfitWarning, FileError, Sequential, SettingError
+from dualfit import (
+    Dense,
+    DualfitWarning,
+    FileError,
+    Input,
+    Model,
+    Sequential,
+    SettingError,
+    layers,
+    ops,
+    random,
+)
 from dualfit.graph.trees import leaves
 from helpers import command, gap, python, regression, run_code, small_model
 
@@ -21,7 +35,6 @@ SOME = [
     "flatten",
     "normalization",
     "inner_normalization",
-    "batch_norm_after_bias",
     "layer_norm",
     "penalties",
     "frozen",
@@ -39,6 +52,8 @@ SOME = [
     "two_heads",
     "everything",
 ]
+# For torch's layouts and stock modules; and a bias that Keras trains on its rounding.
+ONLY_IN_TORCH = ["batch_norm_after_bias", "images", "recurrence", "wrappers"]
 RUN = """
 import importlib, pathlib, pickle, sys
 import numpy as np
@@ -75,10 +90,10 @@ for name in {names}:
 )
 def test_a_script_loads_predicts_and_goes_on_training(form, dtype, tolerance):
     expected = {}
-    names = [name for name in SOME if form == "torch" or name != "batch_norm_after_bias"]
+    names = [*SOME, *(ONLY_IN_TORCH if form == "torch" else ())]
     for name in names:
         model, x, y = trained(name, dtype)
-        model.export(f"{name}_model.py", form)
+        model.export(f"{name}_model.py", form, training=True)
         Path(name).write_bytes(pickle.dumps((x, y)))
         before = model.predict(x)
         model.fit(x, y, 8, 2, shuffle=False)
@@ -144,15 +159,74 @@ def test_onnx_passes_the_checker_and_agrees_at_any_batch_size(name, dtype, toler
             assert np.abs(values - wanted[rows]).max() < tolerance * np.abs(wanted).max()
 
 
-def test_the_command_writes_a_script_that_runs():
-    small_model().save("model.dualfit")
-    result = command("export", "model.dualfit", "--to", "torch", "-o", "net.py")
-    assert (result.returncode, result.stdout) == (0, "Wrote net.py and net.pt.\n")
-    assert "Linear(in_features=3, out_features=6" in python("net.py").stdout
-    Path("model.dualfit").rename("model.pt")
-    assert (
-        "would overwrite" in command("export", "model.pt", "--to", "torch", "-o", "model.py").stderr
+def test_the_command_writes_a_short_class_and_prints_the_gap():
+    names = ("first", "second", "last")
+    Sequential([Input((3,)), *(Dense(4, "relu", name=name) for name in names)]).save(
+        "model.dualfit"
     )
+    result = command("export", "model.dualfit", "--to", "torch", "-o", "net.py")
+    wrote, checked = result.stdout.splitlines()
+    assert (result.returncode, wrote) == (0, "Wrote net.py and net.safetensors.")
+    assert float(checked.split()[-1].rstrip(".")) < 1e-6
+    assert len(Path("net.py").read_text().splitlines()) <= 30
+    assert tuple(dict(runpy.run_path("net.py")["load"]().named_children())) == names
+    Path("model.dualfit").rename("model.safetensors")
+    result = command("export", "model.safetensors", "--to", "torch", "-o", "model.py")
+    assert "would overwrite" in result.stderr
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_any_graph_is_exported_in_either_layout(name):
+    model, _, _ = trained(name)
+    found = [model.export("net.py", "torch", channels_first=first) for first in (False, True)]
+    assert max(found) < 1e-12
+
+
+def test_random_predictions_are_run_but_not_compared():
+    noisy = layers.Lambda(lambda x: x + random.normal(ops.shape(x)))
+    assert Sequential([Input((3,)), noisy]).export("net.py", "torch") is None
+
+
+def images():
+    x = start = Input((8, 6, 3))
+    x = layers.Conv2D(40, 3, 2, "same", kernel_initializer="he_normal", name="a")(x)
+    x = layers.ReLU()(layers.BatchNormalization()(x))
+    x = layers.Concatenate()([x, x + layers.SeparableConv2D(40, 3, padding="same")(x)])
+    x = layers.Reshape((3, -1))(layers.MaxPooling2D((4, 1))(x))
+    x = layers.GRU(50, name="gru")(layers.LSTM(50, return_sequences=True, name="lstm")(x))
+    return Model(start, Dense(2, "softmax")(x), seed=0)
+
+
+def test_the_class_has_stock_layers_few_permutes_and_keras_initializers():
+    import torch
+
+    model = images()
+    model.export("net.py", "torch")
+    assert Path("net.py").read_text().count("permute") == 2  # on the way in, and for the Reshape
+    torch.manual_seed(0)
+    script = runpy.run_path("net.py")
+    fresh, saved = script["Net"](), script["load"]()
+    assert all(type(part).__module__.startswith("torch.nn") for part in fresh.children())
+    for name, start in saved.state_dict().items():  # which are still as Keras starts them
+        sizes = [own.double().square().mean().item() for own in (fresh.state_dict()[name], start)]
+        assert sizes[0] == pytest.approx(sizes[1], rel=0.2), name
+    assert torch.equal(fresh.lstm.bias_ih_l0, saved.lstm.bias_ih_l0)
+    assert not fresh.lstm.bias_hh_l0.requires_grad
+
+
+def test_an_export_that_disagrees_is_not_written():
+    model = images()
+    wrong_gates = mock.patch("dualfit_torch.convert.stock.GRU_GATES", (0, 1, 2))
+    with wrong_gates, pytest.raises(SettingError, match="differ from the model's"):
+        model.export("net.py", "torch")
+    assert not list(Path().iterdir())
+
+
+def test_options_that_do_not_apply_are_refused():
+    with pytest.raises(SettingError, match="compile the model"):
+        images().export("net.py", "torch", training=True)
+    with pytest.raises(SettingError, match="no channels_first"):
+        images().export("net.onnx", channels_first=True)
 
 
 @pytest.mark.parametrize(
@@ -165,14 +239,17 @@ def test_a_bad_name_or_format_writes_nothing(name, form):
 
 
 def test_the_weights_replace_only_those_of_an_earlier_export():
-    Path("net.pt").write_text("a week of training")
-    with pytest.raises(FileError, match=r"would overwrite 'net\.pt'"):
+    Path("net.safetensors").write_text("a week of training")
+    with pytest.raises(FileError, match=r"would overwrite 'net\.safetensors'"):
         small_model().export("net.py", "torch")
     assert [path.read_text() for path in Path().iterdir()] == ["a week of training"]
     small_model().export("other.py", "torch")
-    before = Path("other.pt").read_bytes()
+    before = Path("other.safetensors").read_bytes()
     small_model(Dense(2)).export("other.py", "torch")
-    assert Path("other.pt").read_bytes() != before
+    assert Path("other.safetensors").read_bytes() != before
+    safetensors.numpy.save_file({"trained": np.ones(1)}, "other.safetensors")
+    with pytest.raises(FileError, match="would overwrite"):
+        small_model().export("other.py", "torch")
     Path("other.weights.h5").write_text("another week")
     with pytest.raises(FileError, match="would overwrite"):
         small_model().export("other.py", "keras")

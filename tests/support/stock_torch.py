@@ -17,7 +17,10 @@ def train(module, optimizer, loss, x, y, steps):
     values, noises = [], []
 
     def dropout(inputs, rate, training=True, inplace=False):
-        return inputs * torch.as_tensor(noises.pop(0))
+        if not rate:
+            return inputs
+        factors = torch.as_tensor(noises.pop(0))  # in Keras's layout
+        return inputs * (factors if factors.shape == inputs.shape else factors.movedim(-1, 1))
 
     module.train()
     with (

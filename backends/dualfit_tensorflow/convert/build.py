@@ -59,7 +59,8 @@ def make_twin(blueprint: Blueprint) -> Twin:
             continue
         for weight in weights:
             twin.weights[weight] = evaluate(scope.weights[weight], names)
-            twin.weights[weight].assign(weight.array)
+            has_two_rows = weight.ndim > len(twin.weights[weight].shape)  # torch's two biases
+            twin.weights[weight].assign(weight.array.sum(0) if has_two_rows else weight.array)
     return twin
 
 
@@ -109,4 +110,5 @@ def load_slots(twin: Twin, optimizer: Any, blueprint: Blueprint) -> None:
     for slot, own in slot_variables(variables, optimizer, described.slots).items():
         for variable, parameter in zip(own, trained, strict=True):
             values = blueprint.slots(parameter)[slot]
+            values = values[0] if values.ndim > len(variable.shape) else values
             variable.assign(values * scale if slot == "momentum" else values + start)

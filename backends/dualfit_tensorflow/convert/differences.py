@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from dualfit import losses
+from dualfit.layers import LSTM, BatchNormalization, SimpleRNN
 from dualfit.layers.activations import nonlinearity_of
 from dualfit.optimizers import Adagrad, Adam, Adamax, Nadam, RMSprop
 from dualfit.porting.blueprint import Blueprint
@@ -22,7 +23,22 @@ def differences(blueprint: Blueprint) -> list[str]:
                 f"Keras rounds the constant in {f.name} (layer {layer.name!r}) to float32, so its "
                 "outputs differ by up to 6e-8 of their size."
             )
-        if layer.settings.get("convention") == "torch":
+        is_torchs = layer.settings.get("convention") == "torch"
+        if is_torchs and isinstance(layer, LSTM | SimpleRNN) and layer.use_bias:
+            notes.append(
+                f"Keras has one bias for layer {layer.name!r}, where torch has two. It predicts "
+                "the same, but that bias will learn half as fast."
+            )
+        if (
+            isinstance(layer, BatchNormalization)
+            and layer.trainable_weights
+            and not layer.trainable
+        ):
+            notes.append(
+                f"Layer {layer.name!r} learns while it uses its running statistics. Keras cannot "
+                "do that, so there it is frozen."
+            )
+        if is_torchs and isinstance(layer, BatchNormalization):
             notes.append(
                 f"In Keras, layer {layer.name!r} will track the biased variance: (n - 1) / n of "
                 "torch's for batches of n. Training is the same; later predictions differ a little."

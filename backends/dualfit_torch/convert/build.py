@@ -1,20 +1,16 @@
 """Building a torch module from a blueprint: an nn.Sequential if it is a chain, or else a class."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
-from dualfit.graph.checks import Shape
-from dualfit.graph.context import Trace
 from dualfit.graph.graphs import Graph
 from dualfit.graph.lowering import layer_of, op_name, with_formulas
-from dualfit.graph.shapes import ROWS, row_shape
 from dualfit.graph.tensors import Node, Tensor, mask_of
-from dualfit.graph.tracing import trace_graph
 from dualfit.graph.trees import leaves, refill
-from dualfit.layers import Layer
 from dualfit.losses.probabilistic import Crossentropy
 from dualfit.porting.blueprint import Blueprint
 from dualfit.porting.code import (
@@ -29,112 +25,127 @@ from dualfit.porting.code import (
     inline,
     listing,
 )
+from dualfit.porting.tidying import SHORT_NAMES, Line, tidied
 from dualfit_torch import network
+from dualfit_torch.convert import stock
+from dualfit_torch.convert.channels import ends_with_channels
+from dualfit_torch.convert.sequences import as_sequence
+from dualfit_torch.forms import Form
+from dualfit_torch.lowering import forms_in, has_module, lowered
 from dualfit_torch.network import NAMES, Members
 
 _MOVES = ("reshape", "squeeze", "expand_dims", "slice", "select")
 
-
 Masks = dict[int, Tensor]  # of the outputs that have a loss, by place
+
+
+class Style(NamedTuple):
+    """Which module to make of a model."""
+
+    channels_first: bool = False  # whether it takes and returns torch's layout
+    is_script: bool = False  # if so it is always a class, and has torch's own recurrent modules
+    trains_alike: bool = True  # if not, a stock module serves wherever it predicts alike
 
 
 class Plan(NamedTuple):
     """How to make a model's module, and what it then holds."""
 
+    style: Style
     definition: Class | None  # if it is no chain
     call: Call
     members: Members
     squashes: dict[int, str]  # the outputs whose logits can be had from them, by place
     adds_losses: bool  # if so, each call leaves them in the module's `losses`
     masks: Masks  # if there are any, each call leaves them in the module's `masks`
-    layers: list[Layer]  # the built-in ones, in the order of their calls
+    moved: tuple[set[int], set[int]]  # the inputs and the outputs that have channels first
 
 
-def build(blueprint: Blueprint) -> nn.Module:
+def build(blueprint: Blueprint, channels_first: bool = False) -> nn.Module:
     """Return the module, on the CPU, with its weights."""
-    return module_of(blueprint, plan_of(blueprint))
+    return module_of(blueprint, plan_of(blueprint, Style(channels_first)))
 
 
 def module_of(blueprint: Blueprint, plan: Plan) -> nn.Module:
     """Make a planned module."""
 
     def construct() -> Any:
-        return network.Network(plan.definition) if plan.definition else plan.call.make(NAMES)
+        if plan.definition:
+            return network.Network(plan.definition)
+        return plan.call.make({**NAMES, "TensorMethod": network.TensorMethod})
 
     with torch.inference_mode(False):
         module = network.make(construct, plan.members, blueprint.dtype)
+        for name in _idle_parameters(plan, module):
+            module.get_parameter(name).detach().zero_()
         for weight, place in plan.members.places.items():
-            values = np.array(place.lay_out(weight.array), order="C")
-            network.put(module, place.path, torch.from_numpy(values))
-    for call in freeze_calls(plan, module):
-        call.make({**NAMES, "model": module})
+            for path, values in place.parts(weight.array).items():
+                network.put(module, path, torch.from_numpy(np.array(values, order="C")))
+    for name in frozen_parameters(plan, module):
+        module.get_parameter(name).requires_grad_(False)
+    module.dualfit = plan.style  # type: ignore[assignment]
     return module
 
 
-def freeze_calls(plan: Plan, module: nn.Module) -> list[Call]:
-    """Return the calls that freeze every parameter of `model` that is not to train."""
-    trained = {place.path for weight, place in plan.members.places.items() if weight.trainable}
-    names = [name for name, _ in module.named_parameters() if name not in trained]
-    return [
-        Call("nn.Parameter.requires_grad_", Call("model.get_parameter", n), False) for n in names
-    ]
+def _idle_parameters(plan: Plan, module: nn.Module) -> list[str]:
+    """List the biases that torch's modules have and Keras's layers lack. They stay at 0."""
+    used = {path for place in plan.members.places.values() for path in place.paths}
+    return [name for name, _ in module.named_parameters() if name not in used and "bias" in name]
 
 
-def plan_of(blueprint: Blueprint) -> Plan:
+def frozen_parameters(plan: Plan, module: nn.Module) -> list[str]:
+    """List the parameters that are not to train."""
+    places = plan.members.places
+    trained = {path for weight in places if weight.trainable for path in places[weight].paths}
+    return [name for name, _ in module.named_parameters() if name not in trained]
+
+
+def plan_of(blueprint: Blueprint, style: Style) -> Plan:
     """Trace a model for training and for inference, and plan a module that does both."""
-    traces = [_traced(blueprint, training) for training in (False, True)]
-    graphs, masks = [graph for graph, _ in traces], traces[0][1]
-    heads = [
-        {p: _squash(leaves(graph.outputs)[p]) for p in _classified(blueprint)} for graph in graphs
-    ]
-    marked = {node for own in heads for node in own.values() if node}
-    squashes = {place: op_name(node) or "" for place, node in heads[0].items() if node}
-
-    def call(node: Node) -> Call | None:
-        found = network.module_call(node)
-        if found and node in marked:
-            return Call(f"Output{found.target.removeprefix('nn.')}", **found.kwargs)
-        return found
-
-    adds_losses = any(graph.losses for graph in graphs)
-    layers = [layer for layer in map(layer_of, graphs[0].nodes) if layer]
-    chains = [_as_chain(graph, call) for graph in graphs]
-    if chains[0] and inline(chains[0]) == inline(chains[1]) and not (adds_losses or masks):
-        members = Members([], call)
-        for place, node in enumerate(graphs[0].nodes):
-            if layer := layer_of(node):
-                members.note_weights(str(place), layer, row_shape(node.inputs[0].dims))
-        return Plan(None, Call("nn.Sequential", *chains[0]), members, squashes, False, {}, layers)
-
-    members = Members(graphs, call)
-    parameters = list(map(Namer(NAMES), blueprint.inputs.names))
-    inference, training = (_body(*own, parameters, members, adds_losses) for own in traces)
-    for weight in blueprint.model.weights:  # even one that only a penalty or the loss reads
-        if not weight.is_statistic:
-            members.weight(weight)
-    body = (
-        inference
-        if listing(inference) == listing(training)
-        else [If(Name("self.training"), training), *inference]
+    traced = [blueprint.trace(training, lambda *_: True) for training in (False, True)]
+    moved = ends_with_channels(traced[0]) if style.channels_first else (set(), set())
+    graphs = [_with_modules(blueprint, traced[training], training) for training in (False, True)]
+    forms = stock.where_possible(
+        forms_in(graphs), graphs, blueprint, style.is_script, style.trains_alike
     )
-    definition = network.class_of(members, parameters, body)
-    return Plan(definition, Call(definition.name), members, squashes, adds_losses, masks, layers)
+    squashes: dict[int, str] = {}
+    for place in _classified(blueprint) if style.trains_alike else ():
+        for node in filter(None, (_squash(leaves(graph.outputs[0])[place]) for graph in graphs)):
+            squashes[place] = name = str(op_name(node))
+            settings = {"dim": -1} if name == "softmax" else {}
+            forms[node] = Form(Call(f"Output{name.title()}", **settings))
+    graphs = [lowered(graph, blueprint.dtype, forms, _picked(graph, moved)) for graph in graphs]
+
+    adds_losses, masks = any(graph.losses for graph in graphs), graphs[0].outputs[1]
+    facts = (squashes, adds_losses, masks, moved)
+    if not (style.is_script or adds_losses or masks):
+        inference, training = map(as_sequence, graphs)
+        if inference and inline(inference) == inline(training):
+            members = Members([])
+            for place, node in enumerate(graphs[0].nodes):
+                if layer_of(node):
+                    members.note_weights(str(place), node)
+            return Plan(style, None, Call("nn.Sequential", *inference), members, *facts)
+    members = Members(graphs)
+    definition = _class(blueprint, graphs, members, adds_losses)
+    return Plan(style, definition, Call(definition.name), members, *facts)
 
 
-def _traced(blueprint: Blueprint, training: bool) -> tuple[Graph, Masks]:
-    """Trace a model, keeping the layers whose modules will act rightly in that mode."""
+def _with_modules(blueprint: Blueprint, traced: Graph, training: bool) -> Graph:
+    """Keep the layers whose modules act rightly in a mode. The outputs come with their masks."""
 
-    def has_module(node: Node) -> bool:
+    def stays(node: Node) -> bool:
         follows_mode = node.kwargs["training"] == (training and layer_of(node).acts_in_training())
-        return follows_mode and network.module_call(node) is not None
+        return follows_mode and has_module(node)
 
-    traced = blueprint.trace(training, lambda *_: True)
     outputs, scored = leaves(traced.outputs), [head.place for head in blueprint.heads if head.loss]
     masks = {place: mask for place in scored if (mask := mask_of(outputs[place])) is not None}
     both = Graph(traced.inputs, [traced.outputs, masks], traced.losses, traced.updates)
-    graph = with_formulas(both, blueprint.dtype, has_module)
-    graph.outputs, masks = graph.outputs  # the masks' nodes stay, for the loss to read
-    return graph, masks
+    return with_formulas(both, blueprint.dtype, stays)
+
+
+def _picked(graph: Graph, places: tuple[set[int], set[int]]) -> set[Tensor]:
+    ends = leaves(graph.inputs), leaves(graph.outputs[0])
+    return {tensors[place] for tensors, own in zip(ends, places, strict=True) for place in own}
 
 
 def _classified(blueprint: Blueprint) -> list[int]:
@@ -157,38 +168,28 @@ def _squash(output: Tensor) -> Node | None:
     return None
 
 
-def _as_chain(graph: Graph, call: Any) -> list[Call] | None:
-    """Return the calls for an nn.Sequential, if a graph is one module after another."""
-    tensor = graph.inputs
-    held = [layer for layer in map(layer_of, graph.nodes) if layer and layer.own_weights]
-    for node in graph.nodes:
-        alone = len(node.inputs) == len(leaves(node.outputs)) == 1
-        if not alone or node.args[:1] == () or node.args[0] is not tensor or call(node) is None:
-            return None
-        tensor = node.outputs
-    whole = tensor is graph.outputs and len(set(held)) == len(held) and not graph.updates
-    return [call(node) for node in graph.nodes] if whole else None
+def _class(
+    blueprint: Blueprint, graphs: Sequence[Graph], members: Members, adds_losses: bool
+) -> Class:
+    is_lone = len(blueprint.inputs.names) == 1 and not isinstance(blueprint.inputs.tree, dict)
+    parameters = list(map(Namer(NAMES), ["x"] if is_lone else blueprint.inputs.names))
+    inference, training = (_body(graph, parameters, members, adds_losses) for graph in graphs)
+    for weight in blueprint.model.weights:  # even one that only a penalty or the loss reads
+        if not weight.is_statistic:
+            members.weight(weight)
+    body: list[Statement] = [*inference]
+    if listing(inference) != listing(training):
+        body.insert(0, If(Name("self.training"), training))
+    return network.class_of(members, parameters, body)
 
 
-def _body(
-    graph: Graph, masks: Masks, parameters: list[Name], members: Members, adds_losses: bool
-) -> list[Statement]:
-    name = Namer([*NAMES, *parameters])
+def _body(graph: Graph, parameters: list[Name], members: Members, adds_losses: bool) -> list[Line]:
+    name = Namer([*NAMES, *SHORT_NAMES, *parameters])
     body, values = network.statements(graph, refill(graph.inputs, parameters), members, name)
+    outputs, masks = values(graph.outputs)
     if adds_losses:
         body.append(Assign("self.losses", values(graph.losses)))
     if masks:
-        body.append(Assign("self.masks", values(masks)))
-    outputs = values(graph.outputs)
-    alone = len(leaves(graph.outputs)) == 1 and not isinstance(outputs, dict)
-    return [*body, Return(leaves(outputs)[0] if alone else outputs)]
-
-
-def module_calls(layer: Layer, shape: Shape) -> list[Call]:
-    """Return the calls that make the modules for one layer, given the shape of its input."""
-    graph = trace_graph(layer, Tensor((ROWS, *shape), "float32"), Trace("float32"))
-    calls = [call for call in map(network.module_call, graph.nodes) if call]
-    # A module among the ops of a formula, such as the relu in hard_sigmoid, is not the layer.
-    whole = calls and len(calls) == len(graph.nodes)
-    given = {k: v for k, v in layer.given().items() if k == "activation"}
-    return calls if whole else [Call(type(layer).__name__, **given)]
+        body.append(Assign("self.masks", masks))
+    alone = len(leaves(outputs)) == 1 and not isinstance(outputs, dict)
+    return tidied([*body, Return(leaves(outputs)[0] if alone else outputs)], parameters)

@@ -3,7 +3,7 @@
 from dualfit.graph.graphs import Graph
 from dualfit.graph.recipe import constraints_of
 from dualfit.graph.variables import Variable
-from dualfit.porting.code import Assign, Call, Function, Name, Namer, Return, Statement
+from dualfit.porting.code import Assign, Call, Function, Method, Name, Namer, Return, Statement
 from dualfit_torch import network
 from dualfit_torch.convert.inline import Inline, Places
 
@@ -26,12 +26,12 @@ def constraint_function(weights: list[Variable], places: Places, dtype: str) -> 
     graph, members = constraints_of(weights, dtype), Inline(places, name := Namer(_TAKEN))
     assert graph
     given = [Call("torch.detach", members.weight(weight)) for weight in weights]
-    like = Assign("like", Call("Tensor.new_empty", given[0], 0))
+    like = Assign("like", Method(given[0], "new_empty", 0))
     body, values = network.statements(graph, given, members, name)
     copies: list[Statement] = []
     for weight, allowed in zip(weights, values(graph.outputs), strict=True):
         own = Call("torch.detach", Call("model.get_parameter", places[weight].path))
-        copies.append(Assign(None, Call("Tensor.copy_", own, places[weight].laid_out(allowed))))
+        copies.append(Assign(None, Method(own, "copy_", places[weight].laid_out(allowed))))
     return Function(
         "constrain", ["optimizer", "args", "kwargs"], [*members.made, like, *body, *copies]
     )

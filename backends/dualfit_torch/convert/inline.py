@@ -1,5 +1,6 @@
 """Writing a graph within a function, which has no module of its own to hold things."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from dualfit.porting.code import Assign, Call, Name, Namer, Statement
 from dualfit_torch import network
 from dualfit_torch.layouts import Place
 
-Places = dict[Variable, Place]
+Places = Mapping[Variable, Place]
 
 
 class Inline:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from torch import nn
-
 from dualfit import losses, ops, regularizers
 from dualfit.errors import SettingError
 from dualfit.graph.context import Trace
@@ -21,6 +19,7 @@ from dualfit.porting.code import (
     Call,
     Function,
     Infix,
+    Method,
     Name,
     Namer,
     Return,
@@ -30,11 +29,10 @@ from dualfit.porting.code import (
     subscripts,
 )
 from dualfit_torch import network
-from dualfit_torch.convert.build import Plan, plan_of
-from dualfit_torch.convert.chain import Reshape, chain
+from dualfit_torch.convert.build import Plan
 from dualfit_torch.convert.inline import Inline, Places
-from dualfit_torch.convert.twins import places_in
-from dualfit_torch.network import NAMES
+from dualfit_torch.convert.twins import Twin, twin_of
+from dualfit_torch.network import NAMES, attribute
 
 _STOCK = {
     losses.MeanSquaredError: "MSELoss",
@@ -49,16 +47,14 @@ _STOCK = {
 def build_loss(blueprint: Blueprint, module: Any) -> Any:
     """Return the loss for a module."""
     names = {**NAMES, "model": module}
-    run(loss_statements(blueprint, plan_of(blueprint), module), names)
+    run(loss_statements(blueprint, twin_of(blueprint, module)), names)
     return names["loss"]
 
 
-def loss_statements(blueprint: Blueprint, plan: Plan, module: Any) -> list[Statement]:
+def loss_statements(blueprint: Blueprint, twin: Twin) -> list[Statement]:
     """Return the code that defines `loss` for `model`."""
-    places = places_in(module, blueprint, plan)
-    squashes = plan.squashes
-    if plan.definition is None and squashes and not _ends_in_squash(module):
-        squashes = {}  # a port that leaves the activation to its loss, as torch's users do
+    module, plan, places = twin.module, twin.plan, twin.places
+    squashes = {place: name for place, name in plan.squashes.items() if place not in twin.logits}
     if (
         plan.adds_losses
         and not isinstance(module, network.Network)
@@ -77,12 +73,6 @@ def loss_statements(blueprint: Blueprint, plan: Plan, module: Any) -> list[State
     ):
         return [Assign("loss", _stock_call(heads[0], squashes.get(0), penalized, places))]
     return [_function(blueprint, plan, squashes, penalized, places)]
-
-
-def _ends_in_squash(module: Any) -> bool:
-    reshaping = nn.Flatten | nn.Identity | Reshape
-    modules = [link.module for link in chain(module) if not isinstance(link.module, reshaping)]
-    return isinstance(modules[-1], nn.Sigmoid | nn.Softmax)
 
 
 def _is_stock(head: Output, plan: Plan) -> bool:
@@ -115,10 +105,11 @@ def _stock_call(
     if penalized:
         outer["penalties"] = tuple(
             (
-                Call("model.get_parameter", places[w].path),
+                attribute("model", path),
                 *(regularizers.factors(w.regularizer) or ()),
             )
             for w in penalized
+            for path in places[w].paths
         )
     return Call("KerasLoss", Call(f"nn.{_STOCK[type(loss)]}", **inner), **outer)
 
@@ -154,14 +145,18 @@ def _function(
     tree = None if len(leaves(tree)) == 1 and not isinstance(tree, dict) else tree
     outputs, targets = (leaves(subscripts(Name(side), tree)) for side in ("outputs", "targets"))
     name = Namer([*NAMES, "outputs", "targets", "model", "like", "loss"])
-    body: list[Statement] = [Assign("like", Call("Tensor.new_empty", outputs[0], 0))]
+    body: list[Statement] = [Assign("like", Method(outputs[0], "new_empty", 0))]
     inputs = []
     for head, (shape, target_shape) in zip(heads, shapes, strict=True):
         output = outputs[head.place]
         output = (
             Call("logits_of", output, squashes[head.place]) if head.place in squashes else output
         )
-        y = Call("Tensor.to", _shaped(targets[head.place], target_shape), Name("like"))
+        target = targets[head.place]
+        if head.place in plan.moved[1]:
+            output = Method(output, "movedim", 1, -1)
+            target = Method(target, "movedim", 1, -1) if target_shape == shape else target
+        y = Method(_shaped(target, target_shape), "to", Name("like"))
         pair = [name("y_pred"), name("y_true")]
         body += [Assign(pair[0], _shaped(output, shape)), Assign(pair[1], y)]
         mask = [Subscript(Name("model.masks"), head.place)] if head.place in plan.masks else []
@@ -176,7 +171,7 @@ def _function(
     )
 
 
-def _shaped(tensor: Any, shape: OpenShape) -> Call:
+def _shaped(tensor: Any, shape: OpenShape) -> Method:
     """Return the code that gives a tensor's rows a shape, in which None keeps an axis's length."""
-    lengths = [n or Call("Tensor.size", tensor, axis) for axis, n in enumerate(shape, 1)]
-    return Call("torch.reshape", tensor, (-1, *lengths))
+    lengths = [n or Method(tensor, "size", axis) for axis, n in enumerate(shape, 1)]
+    return Method(tensor, "reshape", -1, *lengths)

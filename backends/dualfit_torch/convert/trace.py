@@ -1,77 +1,112 @@
-"""Tracing a stock torch run, step by step."""
+"""Running a float64 copy of a module, without dropout: once, or step by step as it trains."""
 
+import contextlib
 import copy
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from dualfit.errors import SettingError
 from dualfit.graph.checks import Array
-from dualfit.layers import Layer
-from dualfit.porting.blueprint import StockStep
+from dualfit.graph.trees import leaves, map_leaves
+from dualfit.porting.blueprint import Batches
 from dualfit_torch import standalone
-from dualfit_torch.convert.chain import chain
-from dualfit_torch.convert.twins import copy_weights, twins
+from dualfit_torch.reading.module import arrays_of, first_line, tensors_of, write_arrays
+from dualfit_torch.reading.steps import as_array
+
+_DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
 
 
-class _NoDropout(TorchFunctionMode):
-    """Passes over dropout, and over a cast that would take the copy out of float64."""
+class _Exactly(TorchFunctionMode):
+    """Passes over dropout, and keeps every float in float64. It can note each result.
+
+    A function may refer to the user's own weights, so it is given their `copies` in place of them.
+    """
+
+    def __init__(self, copies: Mapping[int, Tensor], seen: list[Array] | None) -> None:
+        super().__init__()
+        self.copies, self.seen = copies, seen
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return (
-            args[0]
-            if func in (nn.functional.dropout, Tensor.float)
-            else func(*args, **kwargs or {})
+        if func in _DROPOUTS:
+            return args[0]
+        args, kwargs = map_leaves(
+            lambda x: _widened(self.copies.get(id(x), x)), (args, kwargs or {})
         )
+        result = (Tensor.double if func is Tensor.float else func)(*args, **kwargs)
+        if self.seen is not None:
+            self.seen += [as_array(x) for x in leaves(result) if isinstance(x, Tensor)]
+        return _widened(result) if isinstance(result, Tensor) else result
+
+
+def _widened(x: Any) -> Any:
+    if isinstance(x, Tensor) and x.dtype == torch.float32:
+        return x.double()
+    return torch.float64 if x is torch.float32 else x
+
+
+@contextlib.contextmanager
+def _running(module: nn.Module, twin: nn.Module, seen: list[Array] | None = None) -> Iterator[None]:
+    copies = dict(zip(map(id, tensors_of(module).values()), tensors_of(twin).values(), strict=True))
+    try:
+        with (
+            torch.random.fork_rng([]),
+            torch.device("cpu"),
+            warnings.catch_warnings(action="ignore"),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            _Exactly(copies, seen),
+        ):
+            yield
+    except (RuntimeError, ValueError, IndexError, TypeError) as error:
+        raise SettingError(f"torch cannot take a step: {first_line(error)}") from error
+
+
+def results(
+    module: nn.Module, weights: Mapping[str, Array], inputs: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    """Predict with other weights. Return the outputs, and every tensor made on the way."""
+    twin, _, _ = _copies(module, None, None)
+    write_arrays(twin, weights)
+    seen: list[Array] = []
+    with _running(module, twin, seen):
+        outputs = twin.eval()(*map(torch.tensor, inputs))
+    return [as_array(output) for output in leaves(outputs)], seen
 
 
 def trace(
-    parts: tuple[Any, Any, Any],
-    start: Sequence[Layer],
-    batches: Iterable[tuple[Array, Array]],
-) -> Iterator[StockStep]:
-    """Train a float64 copy of a module, optimizer and loss, without dropout, and yield each step.
-
-    The copy begins from the weights of `start`.
-    """
-    with torch.inference_mode(False):
-        module, optimizer, loss = _copies(*parts)
-    tensors = copy_weights(start, module)
-    outputs: list[Array] = []
-    places = twins(start, chain(module)).values()
-    for name in dict.fromkeys(place.path.rpartition(".")[0] for place in places):
-        keep = lambda _, __, output: outputs.append(output.numpy(force=True).copy())  # noqa: E731
-        module.get_submodule(name).register_forward_hook(keep)
-
+    parts: tuple[Any, Any, Any], weights: Mapping[str, Array], batches: Batches
+) -> Iterator[tuple[float, dict[str, Array]]]:
+    """Train a module, optimizer and loss from some weights. Yield each step's loss and weights."""
+    module, optimizer, loss = _copies(*parts)
+    write_arrays(module, weights)
     for x, y in batches:
-        outputs.clear()
-        try:
-            with torch.enable_grad(), _NoDropout(), warnings.catch_warnings(action="ignore"):
-                optimizer.zero_grad()
-                value = loss(module(torch.tensor(x, device="cpu")), torch.tensor(y, device="cpu"))
-                value.backward()
-                optimizer.step()
-        except (RuntimeError, ValueError, IndexError, TypeError) as error:
-            raise SettingError(f"torch cannot take a step: {str(error).splitlines()[0]}") from error
-        weights = np.concatenate(
-            [p.take_back(t.numpy()) for p, t in zip(places, tensors, strict=True)], axis=None
-        )
-        yield StockStep(value.item(), weights, list(outputs))
+        optimizer.zero_grad()
+        with _running(parts[0], module):
+            outputs, targets = module(*map(torch.tensor, x)), map_leaves(torch.tensor, y)
+            value = loss(outputs, targets)
+            value.backward()
+        optimizer.step()
+        yield value.item(), arrays_of(module)
 
 
+@torch.inference_mode(False)
 def _copies(module: nn.Module, optimizer: Any, loss: Any) -> tuple[Any, Any, Any]:
-    hooks = optimizer._optimizer_step_pre_hooks.values()  # a copy would come without them
+    hooks = optimizer._optimizer_step_pre_hooks.values() if optimizer else ()  # a copy has none
     ours = [h for h in hooks if getattr(h, "func", h).__module__ == standalone.__name__]
     module, optimizer, loss, ours = copy.deepcopy((module, optimizer, loss, ours))
     for part in (module, loss):
         if isinstance(part, nn.Module):
             part.to("cpu", torch.float64)
-    for state in optimizer.state.values():
+    for part in module.modules():
+        if isinstance(part, nn.RNNBase | nn.MultiheadAttention):
+            part.dropout = 0.0
+    for state in optimizer.state.values() if optimizer else ():
         state |= {k: v.to("cpu", torch.float64) for k, v in state.items() if isinstance(v, Tensor)}
     for hook in ours:
         optimizer.register_step_pre_hook(hook)

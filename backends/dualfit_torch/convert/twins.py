@@ -1,81 +1,101 @@
 """Finding each of a model's weights in a module: the result of `to_torch`, or a port of it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple, NoReturn
 
-import torch
-from torch import Tensor, nn
+import numpy as np
+from torch import nn
 
 from dualfit.errors import SettingError
-from dualfit.graph.checks import refuse
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.trees import leaves
 from dualfit.graph.variables import Variable
-from dualfit.layers import Layer
 from dualfit.porting.blueprint import Blueprint
-from dualfit.porting.chain import parameters_of
-from dualfit_torch.convert.build import Plan, module_of
-from dualfit_torch.convert.chain import Link, chain
-from dualfit_torch.layers import LAYERS, place_of, row_of
+from dualfit.porting.checking import port_examples
+from dualfit.porting.holders import holders_of
+from dualfit.porting.pairing import Pair, holders_in, learning, pairing
+from dualfit.porting.readings import Source, last_activation
+from dualfit_torch.convert.build import Plan, Style, module_of, plan_of
 from dualfit_torch.layouts import Place
-from dualfit_torch.standalone import ChannelsLast, KerasRNN
-
-_CURE = "pass the result of to_torch(), or a port with the same layers"
-_HOLDERS = nn.Linear | nn.BatchNorm1d | nn.LayerNorm | nn.Embedding | ChannelsLast | KerasRNN
+from dualfit_torch.reading.inputs import read_port
+from dualfit_torch.reading.module import check_module, tensors_of
 
 
-def places_in(module: Any, blueprint: Blueprint, plan: Plan) -> dict[Variable, Place]:
-    """Return where a module keeps each weight."""
-    if not isinstance(module, nn.Module):
-        raise refuse("module", "a torch.nn.Module", module)
-    if plan.definition is None:
-        return twins(plan.layers, chain(module))
-    ours, theirs = module_of(blueprint, plan).state_dict(), module.state_dict()
-    places = plan.members.places
-    if all(
-        getattr(theirs.get(p.path), "shape", None) == ours[p.path].shape for p in places.values()
-    ):
-        return places
-    # A port has names of its own, so go by order.
-    learned = [weight for weight in blueprint.model.weights if weight.learned]
-    named = dict(module.named_parameters())
-    if [ours[places[weight].path].shape for weight in learned] != [p.shape for p in named.values()]:
-        raise SettingError(f"The module's parameters do not have the model's shapes; {_CURE}.")
-    return {w: places[w]._replace(path=path) for w, path in zip(learned, named, strict=True)}
+class Twin(NamedTuple):
+    """A module, and where it keeps each weight."""
+
+    module: nn.Module
+    plan: Plan
+    places: Mapping[Variable, Any]  # each is a Place, or a Rearranged
+    logits: frozenset[int] = frozenset()  # the outputs that leave their activation to the loss
 
 
-def _holds_weights(module: nn.Module) -> bool:
-    return isinstance(module, _HOLDERS) and bool(module.state_dict())
+class Rearranged(NamedTuple):
+    """The place of a weight that a port keeps in parts, or in another order than `Place` knows."""
 
+    pair: Pair
+    role: str
+    source: Source
+    shapes: Mapping[str, Shape]
 
-def twins(layers: Sequence[Layer], links: list[Link]) -> dict[Variable, Place]:
-    """Find each weight of a chain's layers among some links, going by order and shape."""
-    holders = [link for link in links if _holds_weights(link.module)]
-    owners = [layer for layer in layers if type(layer) in LAYERS and parameters_of(layer)]
-    for layer in owners:
-        if not row_of(layer).weights:
-            raise SettingError(
-                f"A {type(layer).__name__}'s weights cannot be found in a module that was written "
-                "by hand; use the result of to_torch()."
-            )
-    if len(holders) != len(owners):
+    @property
+    def paths(self) -> list[str]:
+        """Those of the tensors that hold the weight. Of two biases for one, only the first does."""
+        sizes = [side.weights[self.role].size for side in self.pair]
+        return list(self.source.paths[: 1 if sizes[0] < sizes[1] else None])
+
+    def parts(self, values: Array) -> dict[str, Array]:
+        """Return what each tensor holds of an array in Keras's layout, with zeros for the rest."""
+        arrays = {path: np.zeros(self.shapes[path]) for path in self.source.paths}
+        self.source.put(self.pair.carried(self.role, values), arrays)
+        return {path: arrays[path] for path in self.paths}
+
+    @property
+    def path(self) -> NoReturn:
+        """Code that reads the weight asks for this."""
         raise SettingError(
-            f"The module has {len(holders)} layers with weights, the model {len(owners)}; {_CURE}."
+            f"The port keeps the {self.role} of layer {self.pair.source.layer.name!r} in another "
+            "order, where a constraint or your own code cannot read it; use to_torch()."
         )
+
+
+def twin_of(blueprint: Blueprint, module: Any) -> Twin:
+    """Find a model's weights in a module."""
+    check_module(module)
+    style = getattr(module, "dualfit", None)
+    plan = plan_of(blueprint, style if isinstance(style, Style) else Style())
+    shapes = _shapes(module)
+    if isinstance(style, Style) and _shapes(module_of(blueprint, plan)) == shapes:
+        return Twin(module, plan, plan.members.places)
+
+    graph = blueprint.trace(False, lambda *_: True)
+    reading = read_port(module, None, port_examples(graph))
+    found = pairing(learning(holders_of(graph, blueprint.model.all_layers())), holders_in(reading))
+    found.require_whole("model", "module")
     places = {}
-    for layer, link in zip(owners, holders, strict=True):
-        for weight in parameters_of(layer):
-            place = places[weight] = place_of(link.name, layer, weight)
-            twin = link.module.state_dict().get(row_of(layer).weights[weight.name])
-            if twin is None or tuple(twin.shape) != place.shape_of(weight):
-                raise SettingError(
-                    f"The module's layer {link.name!r} has nothing to match a {weight.name} of "
-                    f"shape {weight.shape}; {_CURE}."
-                )
-    return places
+    for pair in found.pairs:
+        for role, weight in pair.source.weights.items():
+            if role not in pair.target.weights:
+                raise SettingError(f"The module's layer {pair.target} has no {role}; give it one.")
+            place = Rearranged(pair, role, reading.sources[pair.target.weights[role]], shapes)
+            places[weight] = _plain(place, weight) or place
+    outputs = enumerate(leaves(reading.graph.outputs))
+    logits = {place for place, y in outputs if last_activation(y) not in ("sigmoid", "softmax")}
+    plan = plan._replace(moved=(reading.moved, reading.moved_outputs(graph.outputs)))
+    return Twin(module, plan, places, frozenset(logits))
 
 
-def copy_weights(layers: Sequence[Layer], module: Any) -> list[Tensor]:
-    """Write the weights of a chain's layers into their twins, and return those."""
-    places, tensors = twins(layers, chain(module)), module.state_dict()
-    for weight, place in places.items():
-        tensors[place.path].copy_(torch.from_numpy(place.lay_out(weight.array).copy()))
-    return [tensors[place.path] for place in places.values()]
+def _shapes(module: nn.Module) -> dict[str, Shape]:
+    return {path: tuple(tensor.shape) for path, tensor in tensors_of(module).items()}
+
+
+def _plain(place: Rearranged, weight: Variable) -> Place | None:
+    """Return the same place in the form that code can read, if it has one."""
+    kernel = weight.shape if weight.name.endswith("kernel") and weight.ndim > 1 else None
+    plain = Place(place.paths[0], kernel, place.role in place.pair.source.shapes and bool(kernel))
+    numbers = np.arange(weight.size).reshape(weight.shape)
+    wanted, found = place.parts(numbers), plain.parts(numbers)
+    is_same = wanted.keys() == found.keys() and np.array_equal(
+        wanted[plain.path], found[plain.path]
+    )
+    return plain if is_same else None

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dualfit import constraints, layers, random, regularizers
+from dualfit import constraints, layers, ops, random, regularizers
 from dualfit.constraints import Constraint
 from dualfit.errors import SettingError
+from dualfit.graph.checks import refuse
 from dualfit.graph.description import is_built_in
 from dualfit.graph.keras_objects import refuse_exclusions
+from dualfit.graph.shapes import ROWS
 from dualfit.graph.tensors import Tensor
 from dualfit.graph.trees import Tree, leaves, map_leaves
 from dualfit.graph.variables import Variable
@@ -23,6 +25,7 @@ from dualfit.porting.keras.layers import model_dtype, own_layer, stock_layer
 from dualfit.porting.keras.mirror import is_stock
 from dualfit.porting.keras.settings import Origin
 from dualfit.porting.obstacles import Obstacles, UnconvertibleError
+from dualfit.porting.placeholders import placeholder
 from dualfit.regularizers import Regularizer
 from dualfit.saving.keras_files import Version
 from dualfit.saving.keras_weights import converted_values
@@ -37,9 +40,13 @@ class Conversion:
     """Converts one model. `layers` and `weights` then have what stands for each of Keras's, by id.
 
     With `exact`, numbers that Keras has rounded to float32 in a float64 model stay rounded.
+    Without it, the model is one to compare with: it is in float64, with its numbers as they were
+    written, and has a placeholder for each of its `obstacles`.
     """
 
     def __init__(self, model: Any, custom_objects: dict[str, Any], exact: bool = True) -> None:
+        if not is_a(model, "Model"):
+            raise refuse("model", "a Keras 3 model, or the path of a model's file", model)
         if not model.built or not (model.layers or model.weights):
             raise SettingError(
                 "The Keras model is not built; start it with keras.Input, or call it once."
@@ -49,7 +56,8 @@ class Conversion:
         self.origin.mirror.convert = self._part
         held = [own for own in model._flatten_layers() if own.weights and not is_a(own, "Model")]
         self.dtype = model_dtype({own.dtype_policy.name for own in held}, self.origin)
-        self.origin.exact = exact and self.dtype == "float64"
+        self.origin.exact, self.is_exact = exact and self.dtype == "float64", exact
+        self.dtype = self.dtype if exact else "float64"
         self.layers: dict[int, Layer] = {}
         self.weights: dict[int, Variable] = {}
         self._to_pair: list[tuple[Any, Layer]] = []
@@ -59,14 +67,17 @@ class Conversion:
         model = None
         with self.obstacles.at(f"the model {self.source.name!r}"):
             model = self._model(self.source, settings, is_outermost=True)
-        self.obstacles.refuse()
+        if model is None or self.is_exact:
+            self.obstacles.refuse()
         assert model
         values: dict[Variable, Any] = {}
         for theirs, ours in self._to_pair:
             with self.obstacles.at(f"layer {theirs.name!r}"):
                 values |= self._pair_weights(theirs, ours)
-        self.obstacles.refuse()
-        model.hold_weights(values)
+        if self.is_exact:
+            self.obstacles.refuse()
+        held = set(model.weights)
+        model.hold_weights({weight: own for weight, own in values.items() if weight in held})
         if self.source.compiled:
             self._compile(model)
         return model
@@ -81,6 +92,8 @@ class Conversion:
             return model
         if not is_a(theirs, "Sequential"):
             return self._functional(theirs, settings, is_outermost)
+        if not self.is_exact and theirs._functional is not None:
+            return self._functional(theirs._functional, settings, is_outermost)
         made = [self._layer_or_obstacle(layer) for layer in theirs.layers]
         self.obstacles.refuse()
         start = [_input(theirs.inputs[0])] if theirs._functional is not None else []
@@ -106,16 +119,21 @@ class Conversion:
                     args, kwargs = map_leaves(value, (node.arguments.args, node.arguments.kwargs))
                     found = leaves(connecting.call(operation, args, kwargs))
                 if found is None:
-                    found = self._stand_ins(node.outputs)
+                    given = [tensors[id(x)] for x in node.input_tensors]
+                    found = self._stand_ins(node.outputs, given)
                 tensors |= dict(zip(map(id, node.outputs), found, strict=True))
-        self.obstacles.refuse()
+        if self.is_exact:
+            self.obstacles.refuse()
         inputs, outputs = map_leaves(value, (theirs._inputs_struct, theirs._outputs_struct))
         return connecting.functional(inputs, outputs, is_outermost, **settings)
 
-    def _stand_ins(self, outputs: list[Any]) -> list[Any]:
+    def _stand_ins(self, outputs: list[Any], inputs: list[Tensor]) -> list[Any]:
         """Return tensors for those of a call that failed, so that the rest can be tried."""
         try:
-            return [Input(x.shape[1:], dtype=_dtype(x)) for x in outputs]
+            if self.is_exact:
+                return [Input(x.shape[1:], dtype=_dtype(x)) for x in outputs]
+            rows = ops.shape(inputs[0])[0]
+            return [placeholder((ROWS, *x.shape[1:]), x.dtype, inputs, rows) for x in outputs]
         except SettingError:  # they are past what an input may be
             raise UnconvertibleError(self.obstacles.found) from None
 

@@ -1,15 +1,15 @@
 """Differences between how two described models train: their losses and their optimizers."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from dualfit.graph.variables import Variable
 from dualfit.losses import Loss
 from dualfit.losses.probabilistic import Categorical
 from dualfit.optimizers import SGD, Adam, Nadam, Optimizer
-from dualfit.porting.chain import Chain
-from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, Finding
-from dualfit.porting.structure import differ
+from dualfit.porting.findings import KERAS_LOSS, KERAS_OPTIMIZER, Finding, differ
 
 # For each plain setting: the kind of finding, and torch's key for it.
 _SETTINGS = {
@@ -23,6 +23,18 @@ _EPSILON_PLACES = {
     "Adamax": ("after the maximum", "before it"),
     **dict.fromkeys(["RMSprop", "Adagrad"], ("under the root", "outside it")),
 }
+
+
+class Trained(NamedTuple):
+    """An optimizer, and the weights that it may have state for."""
+
+    optimizer: Optimizer
+    weights: list[Variable]
+
+    @property
+    def step(self) -> int:
+        """How many steps it has taken."""
+        return self.optimizer.step_count
 
 
 def compare_losses(keras: Loss, torch: Loss, outputs: int) -> Iterator[Finding]:
@@ -48,10 +60,9 @@ def _reduction(loss: Loss, outputs: int) -> str:
     return "the sum over rows" if loss.reduction in ("sum", "sum_over_outputs") else "the mean"
 
 
-def compare_optimizers(keras: Chain, torch: Chain) -> Iterator[Finding]:
+def compare_optimizers(keras: Trained, torch: Trained) -> Iterator[Finding]:
     """Find where two optimizers differ."""
     k, t = keras.optimizer, torch.optimizer
-    assert k and t
     yield from _compare_rates(k, t)
     yield from _compare_decay(k, t)
     if (ours := _clipping(k)) != (theirs := _clipping(t)):
@@ -67,7 +78,9 @@ def compare_optimizers(keras: Chain, torch: Chain) -> Iterator[Finding]:
             kind, key = _SETTINGS.get(name, ("optimizer_setting", None))
             # A setting that adds a slot needs a new optimizer.
             fix = _assign(key, a) if key and k.slots == t.slots else KERAS_OPTIMIZER
-            yield Finding(kind, f"{_family(k)}'s {name} is {a} in Keras and {b} in torch.", fix)
+            yield Finding(
+                kind, f"{_family(k)}'s {name} is {a} in Keras and {b} in torch.", fix, None, a, b
+            )
     if isinstance(k, Nadam) and t.convention == "torch":
         what = "Nadam's momentum rises 250 times as fast in Keras as in torch."
         yield Finding("optimizer_setting", what, KERAS_OPTIMIZER)
@@ -81,7 +94,7 @@ def compare_optimizers(keras: Chain, torch: Chain) -> Iterator[Finding]:
             what = f"{_family(k)}'s epsilon is {a:g} in Keras and {b:g} in torch."
             if places:
                 what += f" Keras adds it {places[0]} and torch {places[1]}, so no constant matches."
-            yield Finding("optimizer_epsilon", what, KERAS_OPTIMIZER)
+            yield Finding("optimizer_epsilon", what, KERAS_OPTIMIZER, None, a, b)
     warm = [_is_warm(side) for side in (keras, torch)]
     if (
         k.slots
@@ -96,9 +109,8 @@ def compare_optimizers(keras: Chain, torch: Chain) -> Iterator[Finding]:
         yield Finding("optimizer_state", what, KERAS_OPTIMIZER)
 
 
-def _is_warm(chain: Chain) -> bool:
-    assert chain.optimizer
-    slots = map(chain.optimizer.slots_of, chain.parameters)
+def _is_warm(side: Trained) -> bool:
+    slots = map(side.optimizer.slots_of, side.weights)
     return bool(sum(np.abs(own).sum() for own in slots if own is not None) > 1e-6)
 
 
@@ -112,7 +124,7 @@ def _compare_rates(k: Optimizer, t: Optimizer) -> Iterator[Finding]:
             yield Finding("schedule", what, KERAS_OPTIMIZER)
     elif differ(a, b):
         what = f"The learning rate is {a:g} in Keras and {b:g} in torch."
-        yield Finding("learning_rate", what, _assign("lr", a))
+        yield Finding("learning_rate", what, _assign("lr", a), None, a, b)
 
 
 def _compare_decay(k: Optimizer, t: Optimizer) -> Iterator[Finding]:
@@ -130,7 +142,9 @@ def _compare_decay(k: Optimizer, t: Optimizer) -> Iterator[Finding]:
             if a and (coupled or t.convention == "keras")
             else _assign("weight_decay", a)
         )
-        yield Finding("weight_decay", f"Weight decay is {a:g} in Keras and {b:g} in torch.", fix)
+        yield Finding(
+            "weight_decay", f"Weight decay is {a:g} in Keras and {b:g} in torch.", fix, None, a, b
+        )
 
 
 def _clipping(optimizer: Optimizer) -> str:

@@ -1,0 +1,220 @@
+"""Running torch code, and noting each call that it makes on what comes from its arguments."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from dualfit.graph.checks import Array, Shape
+from dualfit.graph.trees import Tree, leaves, map_leaves
+from dualfit_torch import standalone
+
+# These tell of a tensor, or make another like it, without reading its values.
+_BLIND = (
+    "shape size dim ndim ndimension numel nelement len dtype device layout is_cuda is_cpu is_meta "
+    "is_nested is_sparse is_floating_point is_complex is_contiguous requires_grad stride data_ptr "
+    "repr format hash grad_fn is_leaf zeros_like ones_like full_like empty_like new_zeros new_ones "
+    "new_full new_empty new_tensor new use_cudnn_rnn_flatten_weight cudnn_is_acceptable"
+)
+_RANDOM = ("randn", "rand")
+# torch has functions of these names too, with other arguments than those in torch.nn.functional.
+_TWO_FORMS = ("batch_norm", "instance_norm", "group_norm", "embedding", "dropout", "layer_norm")
+
+
+@dataclass(frozen=True)
+class Made:
+    """An argument of the code, or a result of one of its steps."""
+
+    number: int
+    shape: Shape
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Held:
+    """One of the module's parameters."""
+
+    path: str
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed:
+    """A tensor that owes nothing to the arguments or the parameters. A buffer has a path."""
+
+    values: Array
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Untraceable:
+    """A tensor that cannot be followed."""
+
+    cause: str
+
+
+UNHELD = Untraceable(
+    "it has a weight, but the module does not hold it, so no optimizer trains it and no checkpoint "
+    "has it. Make it in __init__, and keep a list of layers in an nn.ModuleList"
+)
+
+
+@dataclass
+class Step:
+    """One call of a function, of a tensor's method, or of one of dualfit's own modules."""
+
+    name: str
+    args: tuple[Tree, ...]
+    kwargs: dict[str, Tree]
+    outputs: Tree
+    path: str  # of the innermost module that made it
+    module: nn.Module | None  # that module, if it is a stock one that does nothing else
+    has_gradient: bool
+    is_training: bool  # that module's mode at the time
+
+
+@dataclass
+class Run:
+    """All that one call did."""
+
+    inputs: Tree
+    steps: list[Step] = field(default_factory=list)
+    outputs: Tree = None
+    results: Tree = None  # the outputs' values
+    own_gradients: list[str] = field(default_factory=list)  # the autograd Functions that it used
+
+
+class Recorder(TorchFunctionMode):
+    """Records calls of some code. `paths` names the parameters and the buffers, by their ids."""
+
+    def __init__(self, paths: Mapping[int, str], watch: Callable[[Tensor], None] | None = None):
+        super().__init__()
+        self._paths, self._watch = paths, watch
+        self._made: dict[int, tuple[Tensor, Made, int]] = {}  # with the tensor's version then
+        self._earlier: dict[int, Any] = {}  # the same, of past runs
+        self._run, self._count = Run(None), 0
+        self._within: list[tuple[str, nn.Module | None]] = []
+        self._is_paused = False
+
+    def run(self, function: Callable[..., Tree], args: Tree, kwargs: Tree = None) -> Run:
+        """Call some code, and return what it did."""
+        self._earlier |= self._made
+        self._made, self._count, self._within, self._is_paused = {}, 0, [("", None)], False
+        self._run = run = Run(map_leaves(self._note, (args, kwargs or {})))
+        with torch.enable_grad(), self:
+            results = function(*args, **kwargs or {})
+        run.outputs = map_leaves(self._operand, results)
+        run.results = map_leaves(lambda x: as_array(x) if isinstance(x, Tensor) else x, results)
+        run.own_gradients = _own_gradients(results)
+        return run
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, _name_of(func)
+        tensors = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
+        matters = name in _RANDOM or any(map(self._is_followed, tensors))
+        if self._is_paused or not matters or name in _BLIND.split():
+            return func(*args, **kwargs)
+        operands = map_leaves(self._operand, (args, kwargs))
+        result = func(*args, **kwargs)
+        self._add(name, operands, args[0] if name == "setitem" else result)
+        return result
+
+    def _add(self, name: str, operands: Tree, result: Tree) -> None:
+        args, kwargs = operands
+        outputs, (path, module) = map_leaves(self._note, result), self._within[-1]
+        modes = torch.is_grad_enabled(), module is not None and module.training
+        self._run.steps.append(Step(name, args, kwargs, outputs, path, module, *modes))
+
+    def _is_followed(self, x: Tensor) -> bool:
+        return id(x) in self._made or id(x) in self._earlier or isinstance(x, nn.Parameter)
+
+    def _note(self, x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        self._count += 1
+        made = Made(self._count, tuple(x.shape), str(x.dtype).removeprefix("torch."))
+        if not isinstance(x, nn.Parameter):  # which a cast that changes nothing returns itself
+            self._made[id(x)] = (x, made, x._version)
+        if self._watch:
+            self._watch(x)
+        return made
+
+    def _operand(self, x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        if id(x) in self._made:
+            _, made, version = self._made[id(x)]
+            if x._version == version:
+                return made
+            return Untraceable(
+                "it reads a tensor that was changed in place through another view of it; write "
+                "that change as a new tensor, such as x = x + y"
+            )
+        if id(x) in self._earlier:
+            return Untraceable("it reads a tensor kept from an earlier call; pass that as an input")
+        if not isinstance(x, nn.Parameter):
+            return Fixed(as_array(x), self._paths.get(id(x)))
+        if id(x) in self._paths:
+            return Held(self._paths[id(x)])
+        return UNHELD
+
+    def follow(self, root: nn.Module) -> None:
+        """Note which of a module's parts makes each call. This changes them, so give it a copy."""
+        for path, module in root.named_modules():
+            self._follow(path, module)
+
+    def _follow(self, path: str, module: nn.Module) -> None:
+        is_ours = type(module).__module__ == standalone.__name__
+        is_whole = isinstance(module, nn.MultiheadAttention) or not [*module.children()]
+        is_stock = type(module).__module__.startswith("torch.nn.") and is_whole
+        forward = module.forward
+
+        def followed(*args: Any, **kwargs: Any) -> Any:
+            if self._is_paused:
+                return forward(*args, **kwargs)
+            self._within.append((path, module if is_ours or is_stock else None))
+            if is_ours:  # one step, as it stands for one of dualfit's layers
+                with self._paused():
+                    held = module.state_dict(keep_vars=True)
+                    operands = map_leaves(self._operand, (args, kwargs | {"held": held}))
+                    self._add(type(module).__name__, operands, result := forward(*args, **kwargs))
+            else:
+                result = forward(*args, **kwargs)
+            self._within.pop()
+            return result
+
+        module.forward = followed
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
+        self._is_paused = True
+        yield
+        self._is_paused = False
+
+
+def as_array(tensor: Tensor) -> Array:
+    """Return a copy of a tensor's values."""
+    return np.array(tensor.numpy(force=True))
+
+
+def _name_of(func: Any) -> str:
+    """Return one name for a function, its method, its operator and its form that works in place."""
+    name = str(func.__self__.__name__ if func.__name__ == "__get__" else func.__name__).strip("_")
+    is_other_form = name in _TWO_FORMS and func is not getattr(functional, name)
+    return f"torch.{name}" if is_other_form else name
+
+
+def _own_gradients(results: Tree) -> list[str]:
+    waiting = [x.grad_fn for x in leaves(results) if isinstance(x, Tensor)]
+    seen = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [before for before, _ in node.next_functions]
+    own = (node for node in seen if isinstance(node, torch.autograd.function.BackwardCFunction))
+    return sorted({type(node).__name__.removesuffix("Backward") for node in own})

@@ -1,0 +1,127 @@
+"""Finding each of a model's weights in another model of the same network, such as a port."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.errors import SettingError
+from dualfit.graph.checks import Array
+from dualfit.graph.context import Trace
+from dualfit.graph.tracing import trace_graph
+from dualfit.graph.variables import Variable
+from dualfit.porting.holders import Holder, holders_of
+from dualfit.porting.readings import Reading
+
+# What a layer acts as if it had, when it lacks a weight.
+NEUTRAL = {"gamma": 1.0, "beta": 0.0, "bias": 0.0}
+NEUTRAL |= {f"{name}_bias": 0.0 for name in ("query", "key", "value", "output")}
+MAX_SHOWN = 5
+
+
+class Pair(NamedTuple):
+    """Two groups of weights that stand for each other."""
+
+    source: Holder
+    target: Holder
+
+    def carried(self, role: str, values: Array) -> Array:
+        """Return one of the source's weights, or an array like it, in the target's layout."""
+        common = self.source.to_common(role, values)
+        wanted = self.target.weights[role]
+        if common.size == 2 * wanted.size:  # torch's two biases are added up
+            common = common.sum(0)
+        elif 2 * common.size == wanted.size:
+            common = np.stack([common, np.zeros_like(common)])
+        return self.target.from_common(role, common)
+
+    def values(self, read: Callable[[Variable], Array]) -> Iterator[tuple[Variable, Array]]:
+        """Yield each of the target's weights, with the values that make it act as the source."""
+        for role, weight in self.target.weights.items():
+            if role in self.source.weights:
+                yield weight, self.carried(role, read(self.source.weights[role]))
+            else:
+                yield weight, np.full(weight.shape, NEUTRAL[role])
+
+    def lost(self) -> list[str]:
+        """List the source's weights that matter, and that the target has no place for."""
+        extra = self.source.weights.keys() - self.target.weights.keys()
+        return [
+            own for own in sorted(extra) if (self.source.weights[own].array != NEUTRAL[own]).any()
+        ]
+
+
+class Pairing(NamedTuple):
+    """The pairs between two models, and what is left over on each side."""
+
+    pairs: list[Pair]
+    only_in_source: list[Holder]
+    only_in_target: list[Holder]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether nothing is left over."""
+        return not (self.only_in_source or self.only_in_target)
+
+    def reversed(self) -> "Pairing":
+        """Return it from the target to the source."""
+        pairs = [Pair(target, source) for source, target in self.pairs]
+        return Pairing(pairs, self.only_in_target, self.only_in_source)
+
+    def values(self, read: Callable[[Variable], Array] = Variable.numpy) -> dict[Variable, Array]:
+        """Return the values for the target's weights, from what `read` gives for the source's."""
+        return dict(found for pair in self.pairs for found in pair.values(read))
+
+    def require_whole(self, source: str, target: str) -> None:
+        """Refuse models that do not have the same weights. The arguments say what to call them."""
+        sides = ((source, target, self.only_in_source), (target, source, self.only_in_target))
+        problems = [
+            f"The {own} has {', '.join(map(str, left[:MAX_SHOWN]))}"
+            f"{' and more' * (len(left) > MAX_SHOWN)}, which the {other} lacks."
+            for own, other, left in sides
+            if left
+        ]
+        if problems:
+            raise SettingError(
+                f"{' '.join(problems)} Give both the same layers, of the same sizes."
+            )
+
+
+def pairing(sources: list[Holder], targets: list[Holder]) -> Pairing:
+    """Pair groups of the same kind and shape: by their places in the graph, and then in order."""
+    keys: list[Callable[[Holder], Hashable]] = [
+        lambda holder: (holder.inputs, holder.depth),
+        lambda holder: holder.inputs,
+        lambda holder: None,
+    ]
+    names = [
+        sorted((str(x.layer.name), x.kind, x.shape) for x in own) for own in (sources, targets)
+    ]
+    if names[0] == names[1]:  # names only break ties, as numbered ones may be shuffled
+        keys.insert(0, lambda holder: (holder.inputs, holder.depth, holder.layer.name))
+    partners: dict[Holder, Holder] = {}
+    for key in keys:
+        taken, waiting = set(partners.values()), dict[Hashable, list[Holder]]()
+        for target in (own for own in targets if own not in taken):
+            waiting.setdefault((target.kind, target.shape, key(target)), []).append(target)
+        for source in (own for own in sources if own not in partners):
+            if found := waiting.get((source.kind, source.shape, key(source))):
+                partners[source] = found.pop(0)
+    taken = set(partners.values())
+    return Pairing(
+        [Pair(source, partners[source]) for source in sources if source in partners],
+        [source for source in sources if source not in partners],
+        [target for target in targets if target not in taken],
+    )
+
+
+def holders_in(reading: Reading) -> list[Holder]:
+    """List the groups of a torch module's weights."""
+    graph = trace_graph(reading.graph, reading.graph.inputs, Trace(reading.dtype))
+    layers = (part for layer in reading.layers for part in layer.all_layers())
+    return learning(holders_of(graph, layers))
+
+
+def learning(holders: list[Holder]) -> list[Holder]:
+    """Leave out a Normalization's statistics, which torch has no layer for."""
+    return [holder for holder in holders if holder.kind != "Normalization"]
