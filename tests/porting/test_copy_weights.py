@@ -1,0 +1,118 @@
+"""Weights go between Keras, dualfit, files and classes written by hand, in any direction."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import dualfit
+import stock_torch
+from dualfit import FileError, SettingError, copy_weights
+from helpers import gap, identical
+from ports import PORTS
+from torch_modules import Net
+
+pytestmark = pytest.mark.needs("torch")
+
+
+@pytest.mark.parametrize("name", PORTS)
+def test_into_a_port_and_out_of_one(name):
+    port = PORTS[name]
+    model, module, x = port.model(dualfit), port.module(), port.rows()
+    copy_weights(model, module)
+    assert gap([port.predict(module, x)], [_probabilities(name, model.predict(x))]) < 1e-5
+    other = port.module()
+    copy_weights(other, model)
+    assert gap([port.predict(other, x)], [_probabilities(name, model.predict(x))]) < 1e-5
+
+
+def _probabilities(name, predictions):
+    return np.log(predictions) if name == "convnet" else predictions
+
+
+@pytest.mark.needs("tensorflow")
+@pytest.mark.parametrize("name", PORTS)
+def test_round_all_four_kinds(name):
+    import keras
+
+    port = PORTS[name]
+    first, last, module = port.model(keras), port.model(keras), port.module()
+    last.set_weights([np.ones_like(weight) for weight in last.get_weights()])
+    dualfit.models.clone_model(port.model(dualfit)).save("model.dualfit")
+    copy_weights(first, module)
+    copy_weights(module, "model.dualfit")
+    copy_weights("model.dualfit", last)
+    assert identical(last.get_weights(), first.get_weights())
+
+
+def test_between_two_modules():
+    port = PORTS["convnet"]
+    source, x = port.module(), port.rows()
+    target = port.model(dualfit).to_torch(channels_first=True)
+    copy_weights(source, target, example=np.moveaxis(x, -1, 1))
+    assert gap([np.log(port.predict(target, x))], [port.predict(source, x)]) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["residual", "recurrent", "attending"])
+def test_a_port_gets_the_optimizer_with_its_state(name):
+    port = PORTS[name]
+    model, x = dualfit.models.clone_model(port.model(dualfit)), port.rows()
+    y = np.ones(model.predict(x).shape)
+    model.compile(dualfit.optimizers.RMSprop(0.01, epsilon=1e-3), "mse")
+    model.fit(x, y)
+    module = port.module()
+    copy_weights(model, module)
+    optimizer, loss = model.to_torch_optimizer(module), model.to_torch_loss(module)
+    first, *rest = x if isinstance(x, list) else [x]
+    given = [np.moveaxis(first, -1, 1) if port.moved else first, *rest]
+    stock_torch.train(module, optimizer, loss, given, y, [(np.arange(len(y)), [])] * 2)
+    model.fit(x, y, epochs=2)
+    trained = dualfit.models.clone_model(model)
+    copy_weights(module, trained)
+    assert gap(*([w.numpy() for w in own.trainable_weights] for own in (trained, model))) < 1e-5
+
+
+def test_nothing_is_changed_unless_every_weight_has_its_place():
+    model = PORTS["convnet"].model(dualfit)
+    no_bias, wider, odd = (PORTS["convnet"].module() for _ in range(3))
+    no_bias[6], wider[6] = nn.Linear(24, 3, bias=False), nn.Linear(24, 4)
+    odd.append(Net(lambda m, x: m.mix(x, x), mix=nn.Bilinear(3, 3, 3)))
+    for module, message in [
+        (no_bias, "has no bias"),
+        (wider, r"source has 'classes' \(Dense of \(24, 3\)\).*target has '6'"),
+        (odd, "Bilinear"),
+        (nn.Linear(5, 1), "fails on input of shape"),
+    ]:
+        before = copy.deepcopy(module.state_dict())
+        with pytest.raises(SettingError, match=message):
+            copy_weights(model, module)
+        assert all(torch.equal(before[key], own) for key, own in module.state_dict().items())
+
+
+@pytest.mark.needs("tensorflow")
+def test_a_file_that_keras_wrote_is_read_but_never_written():
+    import keras
+
+    port = PORTS["generator"]
+    theirs, module, x = port.model(keras), port.module(), port.rows()
+    theirs.save("model.keras")
+    copy_weights("model.keras", module)
+    assert gap([port.predict(module, x)], [theirs(x).numpy()]) < 1e-5
+    with pytest.raises(FileError, match="that dualfit saved"):
+        copy_weights(module, "model.keras")
+
+
+@pytest.mark.parametrize("name", PORTS)
+def test_to_torch_in_torchs_layout(name):
+    port = PORTS[name]
+    model, x = port.model(dualfit), port.rows()
+    module = model.to_torch(channels_first=True)
+    assert gap([port.predict(module, x)], [model.predict(x)]) < 1e-5
+    assert isinstance(module, nn.Sequential) == (name in ("convnet", "generator"))
+    y = np.random.default_rng(0).normal(size=model.predict(x).shape).astype("float32")
+    model.compile("sgd", "mse")
+    outputs, targets = (torch.tensor(own) for own in (port.predict(module, x), y))
+    pair = (own.movedim(-1, 1) if own.ndim == 4 else own for own in (outputs, targets))
+    assert model.to_torch_loss(module)(*pair).item() == pytest.approx(model.evaluate(x, y), 1e-5)
