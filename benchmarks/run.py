@@ -14,6 +14,7 @@ TABLES = {
     "training": ("fits", "products", "extras", "shapes", "many", "gpu"),
     "families": ("layers", "batches"),
     "calls": ("predictions", "interfaces", "porting"),
+    "resnet": ("resnet",),
     "processes": ("first_fits", "memory"),
     "tables": ("accuracy", "commands"),
 }
