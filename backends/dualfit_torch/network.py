@@ -211,6 +211,11 @@ class Network(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.plan.methods[1].make(NAMES)(self, *args, **kwargs)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A call's losses have a history, which torch cannot copy."""
+        state = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {name: value for name, value in state.items() if name != "losses"}
+
 
 class TensorMethod(nn.Module):
     """One of a tensor's methods, such as `permute`, as a link in an nn.Sequential."""

@@ -1,6 +1,6 @@
 """What torch's optimizers call their settings and their state."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from dualfit.optimizers import SGD, Adam, Adamax, Nadam, Optimizer
 
@@ -27,6 +27,24 @@ def slot_in_torch(
     return _OTHERS[slot], scale, offset
 
 
-def hook_count(optimizer: Any) -> int:
-    """Count an optimizer's step hooks."""
-    return len(optimizer._optimizer_step_pre_hooks) + len(optimizer._optimizer_step_post_hooks)
+class Origin(NamedTuple):
+    """What `to_torch_optimizer` leaves on its result, as the attribute `dualfit`."""
+
+    described: Optimizer | None = None
+    hooks: frozenset[int] = frozenset()  # the keys of the step hooks that it added
+
+
+def origin_of(optimizer: Any) -> Origin:
+    """Return what an optimizer was made from, which is nothing if the user made it."""
+    found: Origin = getattr(optimizer, "dualfit", Origin())
+    return found
+
+
+def hooks_of(optimizer: Any) -> tuple[dict[int, Any], dict[int, Any]]:
+    """Return the hooks that run before a step and after it, by their keys."""
+    return optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
+
+
+def hook_keys(optimizer: Any) -> frozenset[int]:
+    """Return the keys of all of an optimizer's step hooks."""
+    return frozenset(key for hooks in hooks_of(optimizer) for key in hooks)

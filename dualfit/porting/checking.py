@@ -107,6 +107,6 @@ def _index_limits(graph: Graph) -> dict[Tensor, int]:
             found, sources = [node.args[0].shape[node.kwargs["axis"]] or 1], [node.args[1]]
         elif layer and layer.own_weights:
             continue
-        for x in sources if found else ():
-            limits[x] = min(*found, limits.get(x, found[0]))
+        if found:
+            limits |= {x: min(*found, limits.get(x, found[0])) for x in sources}
     return limits

@@ -1,7 +1,7 @@
 """Copying weights between any two models of one network, whatever each is written in."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ class Side(NamedTuple):
     holders: list[Holder]
     write: Callable[[Mapping[Variable, Array]], None]
     graph: Graph | None = None  # a torch module has none
+    unplaced: Set[str] = frozenset()  # a module's tensors that are in no layer that predicts
 
 
 @checks.strict
@@ -63,9 +64,29 @@ def copy_weights(source: Any, target: Any, *, example: Any = None) -> None:
                 f"The target's layer {pair.target} has no {lost[0]}, but the source's has one that "
                 "matters; give it one."
             )
+    left = _copied_by_path(source, target, sides["source"].unplaced, sides["target"].unplaced)
     sides["target"].write(found.values())
+    if left:
+        warn(f"The target's {left[0]!r} is in no layer that predicts, so it was left as it was.")
+    if found.guesses:
+        warn(
+            f"The target has several layers like {found.guesses[0]}, and nothing but their order "
+            "tells which is meant. Compare the predictions, or give the layers the same names."
+        )
     for holder in (own for side in each for own in side if with_module and not learning([own])):
         warn(f"torch has no layer like {holder.layer.name!r}, so its statistics were not copied.")
+
+
+def _copied_by_path(source: Any, target: Any, have: Set[str], want: Set[str]) -> list[str]:
+    """Copy what two modules both hold outside their layers. Return the parameters still to do."""
+    if not want:
+        return []
+    converter = torch_converter()
+    ours, theirs = converter.arrays_of(source) if have else {}, converter.arrays_of(target)
+    alike = {path for path in have & want if ours[path].shape == theirs[path].shape}
+    converter.write_arrays(target, {path: ours[path] for path in alike})
+    trained = {path for path, weight in target.named_parameters() if weight.requires_grad}
+    return sorted(trained & want - alike)
 
 
 def _is_module(value: object) -> bool:
@@ -125,14 +146,18 @@ def _keras(keras_model: Any) -> Side:
 
 def _module(module: Any, other: Graph | None, example: Any) -> Side:
     converter = torch_converter()
-    if other and example is None:
+    if other is None:
+        reading = converter.read_module(module, None, example, None)
+    elif example is None:
         reading = converter.read_port(module, None, port_examples(other))
     else:
-        reading = converter.read_module(module, None, example, None)
-    if reading.unread:
+        reading = converter.read_given_port(module, example, other)
+    if reading.has_unread_weights:
         raise UnconvertibleError(reading.obstacles)
 
     def write(values: Mapping[Variable, Array]) -> None:
         converter.write_arrays(module, reading.arrays_with(values, converter.arrays_of(module)))
 
-    return Side(holders_in(reading), write)
+    holders = holders_in(reading, other)
+    held = {path for x in holders for w in x.weights.values() for path in reading.sources[w].paths}
+    return Side(holders, write, unplaced=converter.arrays_of(module).keys() - held)

@@ -62,11 +62,11 @@ def _refuse_obstacles(reading: Reading, training: Training) -> None:
     obstacles = Obstacles()
     for obstacle in (*reading.obstacles, *training.obstacles):
         obstacles.add(*obstacle)
-    for output in () if reading.obstacles else leaves(reading.graph.outputs):
-        if not is_by_row(output.dims):
-            step = reading.links[output.node].name
-            why = "it gives an output without one entry for each row along axis 0; reshape that"
-            obstacles.add(repr(step), why)
+    odd = [output for output in leaves(reading.graph.outputs) if not is_by_row(output.dims)]
+    if odd and not reading.obstacles:
+        link = reading.links.get(odd[0].node)
+        why = "it gives an output without one entry for each row along axis 0; reshape that"
+        obstacles.add(repr(link.name) if link else "the forward", why)
     if training.has_hooks:
         obstacles.add("the optimizer", "it has step hooks; remove them")
     for output, loss in zip(leaves(reading.graph.outputs), training.losses, strict=False):

@@ -1,6 +1,6 @@
 """Finding each of a model's weights in another model of the same network, such as a port."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +8,11 @@ import numpy as np
 from dualfit.errors import SettingError
 from dualfit.graph.checks import Array
 from dualfit.graph.context import Trace
+from dualfit.graph.graphs import Graph
 from dualfit.graph.tracing import trace_graph
 from dualfit.graph.variables import Variable
 from dualfit.porting.holders import Holder, holders_of
+from dualfit.porting.matching import matched
 from dualfit.porting.readings import Reading
 
 # What a layer acts as if it had, when it lacks a weight.
@@ -57,6 +59,7 @@ class Pairing(NamedTuple):
     pairs: list[Pair]
     only_in_source: list[Holder]
     only_in_target: list[Holder]
+    guesses: list[Holder]  # the sources that nothing but their order told from another
 
     @property
     def is_whole(self) -> bool:
@@ -66,7 +69,7 @@ class Pairing(NamedTuple):
     def reversed(self) -> "Pairing":
         """Return it from the target to the source."""
         pairs = [Pair(target, source) for source, target in self.pairs]
-        return Pairing(pairs, self.only_in_target, self.only_in_source)
+        return Pairing(pairs, self.only_in_target, self.only_in_source, [])
 
     def values(self, read: Callable[[Variable], Array] = Variable.numpy) -> dict[Variable, Array]:
         """Return the values for the target's weights, from what `read` gives for the source's."""
@@ -88,38 +91,23 @@ class Pairing(NamedTuple):
 
 
 def pairing(sources: list[Holder], targets: list[Holder]) -> Pairing:
-    """Pair groups of the same kind and shape: by their places in the graph, and then in order."""
-    keys: list[Callable[[Holder], Hashable]] = [
-        lambda holder: (holder.inputs, holder.depth),
-        lambda holder: holder.inputs,
-        lambda holder: None,
-    ]
-    names = [
-        sorted((str(x.layer.name), x.kind, x.shape) for x in own) for own in (sources, targets)
-    ]
-    if names[0] == names[1]:  # names only break ties, as numbered ones may be shuffled
-        keys.insert(0, lambda holder: (holder.inputs, holder.depth, holder.layer.name))
-    partners: dict[Holder, Holder] = {}
-    for key in keys:
-        taken, waiting = set(partners.values()), dict[Hashable, list[Holder]]()
-        for target in (own for own in targets if own not in taken):
-            waiting.setdefault((target.kind, target.shape, key(target)), []).append(target)
-        for source in (own for own in sources if own not in partners):
-            if found := waiting.get((source.kind, source.shape, key(source))):
-                partners[source] = found.pop(0)
+    """Pair groups of the same kind and shape, by their places in the graph."""
+    partners, guesses = matched(sources, targets)
     taken = set(partners.values())
     return Pairing(
         [Pair(source, partners[source]) for source in sources if source in partners],
         [source for source in sources if source not in partners],
         [target for target in targets if target not in taken],
+        guesses,
     )
 
 
-def holders_in(reading: Reading) -> list[Holder]:
-    """List the groups of a torch module's weights."""
+def holders_in(reading: Reading, other: Graph | None = None) -> list[Holder]:
+    """List the groups of a torch module's weights. `other` is the graph that it is a port of."""
     graph = trace_graph(reading.graph, reading.graph.inputs, Trace(reading.dtype))
     layers = (part for layer in reading.layers for part in layer.all_layers())
-    return learning(holders_of(graph, layers))
+    moved = reading.moved_outputs(other.outputs) if other else ()
+    return learning(holders_of(graph, layers, moved))
 
 
 def learning(holders: list[Holder]) -> list[Holder]:

@@ -17,7 +17,7 @@ from dualfit.layers.activations import nonlinearity_of
 from dualfit.layers.windows import Ends
 from dualfit.losses import Loss
 from dualfit.optimizers import Optimizer
-from dualfit.porting.findings import Finding
+from dualfit.porting.findings import Finding, submodule
 from dualfit.porting.obstacles import Obstacle
 from dualfit.porting.transposes import source_of
 
@@ -64,6 +64,12 @@ class Link:
     axis: int | None = None  # a softmax's, in Keras's layout
     axes: Shape = ()  # which axis in Keras's layout each of that softmax's own is
 
+    def fix(self, setting: str, value: object) -> str:
+        """Return the line that gives the step a setting."""
+        if self.module is None:
+            return f"# in forward, give {self.name} {setting}={value}"
+        return f"{submodule(self.name)}.{setting} = {value}"
+
 
 @dataclass
 class Reading:
@@ -76,10 +82,12 @@ class Reading:
     links: dict[Node, Link]
     obstacles: list[Obstacle]
     slips: dict[Obstacle, Finding]  # those of the obstacles that are mistakes, with their cures
-    unread: list[str]  # the parameters of the parts that could not be read
+    has_unread_weights: bool  # whether a part that could not be read has any
+    draws_noise: bool  # other than dropout's
     notes: list[str]  # what did not come across exactly
     moved: set[int]  # the inputs that it takes with channels first
     sample: tuple[Tree, Tree]  # some rows, and what the module predicts for them
+    left: dict[tuple[str, str], Any]  # what a call leaves on its parts, by their path and its name
 
     def arrays_with(
         self, values: Mapping[Variable, Array], arrays: Mapping[str, Array]

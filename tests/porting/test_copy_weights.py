@@ -55,6 +55,43 @@ def test_between_two_modules():
     assert gap([np.log(port.predict(target, x))], [port.predict(source, x)]) < 1e-5
 
 
+def test_an_example_in_torchs_layout_puts_the_flatten_right():
+    port = PORTS["convnet"]
+    model, module, x = port.model(dualfit), port.module(), port.rows()
+    copy_weights(model, module, example=np.moveaxis(x, -1, 1))
+    assert gap([port.predict(module, x)], [np.log(model.predict(x))]) < 1e-5
+
+
+def test_buffers_and_layers_for_training_alone_go_between_modules():
+    def forward(m, x):
+        return m.fc(x * m.scale) + (m.helper(x) if m.training else 0)
+
+    source, target = (
+        Net(forward, fc=nn.Linear(3, 1), helper=nn.Linear(3, 1), scale=nn.Buffer(torch.rand(3)))
+        for _ in range(2)
+    )
+    copy_weights(source, target)
+    assert all(torch.equal(own, target.state_dict()[k]) for k, own in source.state_dict().items())
+
+
+def test_a_pairing_that_rests_on_order_alone_is_told():
+    x = dualfit.Input((3,))
+    first, second = dualfit.Dense(2)(x), dualfit.Dense(2)(x)
+    model = dualfit.Model(x, dualfit.ops.sin(first) + second)
+    module = Net(lambda m, x: m.a(x).exp() + m.b(x), a=nn.Linear(3, 2), b=nn.Linear(3, 2))
+    with pytest.warns(dualfit.errors.DualfitWarning, match="nothing but their order"):
+        copy_weights(model, module)
+
+
+def test_targets_may_lack_the_axis_of_a_lone_channel():
+    model = dualfit.Sequential([dualfit.Input((3, 4, 2)), dualfit.layers.Conv2D(1, 1)])
+    model.compile("sgd", "mse")
+    x, y = (np.random.default_rng(0).random((5, 3, 4, *end), "float32") for end in ([2], []))
+    module = model.to_torch(channels_first=True)
+    found = model.to_torch_loss(module)(module(torch.tensor(x).movedim(-1, 1)), torch.tensor(y))
+    assert found.item() == pytest.approx(model.evaluate(x, y), 1e-5)
+
+
 @pytest.mark.parametrize("name", ["residual", "recurrent", "attending"])
 def test_a_port_gets_the_optimizer_with_its_state(name):
     port = PORTS[name]

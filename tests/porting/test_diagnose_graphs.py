@@ -1,5 +1,7 @@
 """The classic slips in ports of graphs, convolutions and recurrence: each is named and mended."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -81,6 +83,12 @@ SLIPS = {  # the port, what is done to it, the kinds that are found, and the lay
     "batch_first": ("recurrent", "module.lstm.batch_first = False", "batch_first", "lstm"),
     "attends": ("attending", "module.attention.batch_first = True", "batch_first", "attention"),
     "epsilon": ("residual", "module.norm.eps = 1e-5", "batchnorm_epsilon", "norm"),
+    "bias": (
+        "residual",
+        "module.skip.bias = None; optimizer = torch.optim.SGD(module.parameters(), 0.125)",
+        "bias",
+        "skip",
+    ),
     "crop": (
         "generator",
         "module[4].padding = 2, 2",
@@ -143,3 +151,44 @@ def test_the_first_layer_that_differs_is_named_among_parts_that_cannot_convert(i
     result = examine(faithful("other", PORTS["generator"]._replace(network=network, module=module)))
     assert (result.agree, result.layer) == ((True, None) if is_faithful else (False, "second"))
     assert "Training was not run" in result.notes[0] or "tanhshrink" in result.findings[0].what
+
+
+def around(layer, part):
+    """A port with one more layer, after a convolution."""
+    return PORTS["convnet"]._replace(
+        network=lambda layers, x: layer(layers)(layers.Conv2D(3, 1)(x)),
+        module=lambda: nn.Sequential(nn.Conv2d(2, 3, 1), part),
+    )
+
+
+@pytest.mark.parametrize(
+    ("layer", "part", "kinds"),
+    [
+        (lambda layers: layers.ReLU(60.0), nn.ReLU(), ["relu_ceiling"]),
+        (lambda layers: layers.SpatialDropout2D(0.5), nn.Dropout(), ["dropout_rate"]),
+        (lambda layers: layers.SpatialDropout2D(0.5), nn.Dropout2d(), []),
+        (lambda layers: layers.GaussianNoise(0.5), nn.Identity(), ["dropout_rate"]),
+        (lambda layers: layers.RandomFlip(), nn.Identity(), []),
+        (lambda layers: layers.GlobalMaxPooling2D(keepdims=True), nn.MaxPool2d((8, 12)), []),
+    ],
+)
+def test_what_the_runs_cannot_show(layer, part, kinds):
+    result = examine(faithful("other", around(layer, part)))
+    assert [finding.kind for finding in result.findings] == kinds, result
+
+
+def test_a_generated_loss_and_constraint_work_on_the_copy():
+    import keras
+
+    limit = keras.constraints.MaxNorm(0.1)
+    settings = {"kernel_constraint": limit, "activity_regularizer": "l2"}
+    keras_model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, **settings)])
+    keras_model.compile(keras.optimizers.SGD(0.125), "mse")
+    model, x = dualfit.from_keras(keras_model), PORTS["generator"].rows()
+    module = model.to_torch()
+    optimizer, loss = model.to_torch_optimizer(module), model.to_torch_loss(module)
+    module(torch.tensor(x))
+    before = copy.deepcopy(module).state_dict()
+    result = diagnose(keras_model, module, optimizer, loss, x, x[:, :2], steps=3)
+    assert result.agree and "agree to" in result.notes[0], result
+    assert all(torch.equal(before[key], own) for key, own in module.state_dict().items())

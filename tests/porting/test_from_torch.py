@@ -1,6 +1,8 @@
 """A module that comes from torch predicts the same, and trains on as it would have."""
 
 import copy
+import dataclasses
+import random
 
 import numpy as np
 import pytest
@@ -95,6 +97,8 @@ def test_arguments_by_name_outputs_by_name_and_a_loss_for_each():
     outputs = module(torch.tensor(x), torch.tensor(x**2))
     total = sum(losses[k](outputs[k].squeeze(), torch.tensor(wanted[k])) for k in losses)
     assert model.evaluate(given, wanted, return_dict=True)["loss"] == pytest.approx(total.item())
+    with pytest.raises(SettingError, match=r"by the names \['label', 'value'\]"):
+        from_torch(module, None, {"value": nn.L1Loss(), "lable": nn.NLLLoss()}, example=given)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +126,49 @@ def test_noise_is_drawn_anew_for_each_row():
     module = Net(lambda m, x: m.fc(x) + torch.randn_like(x) * 2, fc=nn.Linear(3, 3))
     found = from_torch(module).predict(np.zeros((2000, 3)))
     assert found.std(0) == pytest.approx([2, 2, 2], rel=0.1)
+
+
+def test_a_path_that_is_dropped_at_random_is_dropped_in_training_alone():
+    def forward(m, x):
+        kept = x.new_empty(len(x), 1).bernoulli_(0.75) if m.training else 0.75
+        return m.fc(x) * 0 + kept
+
+    model = from_torch(Net(forward, fc=nn.Linear(3, 1)))
+    found = np.asarray(model(np.zeros((4000, 3)), training=True))
+    assert set(found.ravel()) == {0, 1} and found.mean() == pytest.approx(0.75, abs=0.03)
+    assert set(model.predict(np.zeros((9, 3))).ravel()) == {0.75}
+
+
+def test_the_module_is_left_as_it_was():
+    module, *_, x, _ = made("closed")
+    before = copy.deepcopy(module.state_dict())
+    from_torch(module, None, lambda out, y: (out - y).abs().mean(), example=x)
+    assert all(torch.equal(before[key], value) for key, value in module.state_dict().items())
+    assert not hasattr(module, "hidden")
+    module.block = [module.block][0].__call__  # a way to the original that no copy can mend
+    with pytest.raises(SettingError, match="other than through self"):
+        from_torch(module, example=x)
+
+
+def test_a_loss_that_reads_what_the_forward_left_is_refused():
+    module, *_, x, _ = made("closed")
+    module.hidden = torch.zeros(1)
+    with pytest.raises(SettingError, match="left on the module; return that"):
+        from_torch(module, None, lambda out, y: F.mse_loss(out, y) + module.hidden.sum(), example=x)
+    assert module.hidden.tolist() == [0]
+
+
+def test_a_loss_that_cannot_be_hashed():
+    @dataclasses.dataclass
+    class Scaled:
+        by: float
+
+        def __call__(self, outputs, targets):
+            return F.l1_loss(outputs, targets) * self.by
+
+    module, (x, y) = mlp().double(), regression()
+    once = from_torch(module, None, nn.L1Loss()).evaluate(x, y)
+    assert from_torch(module, None, Scaled(3.0)).evaluate(x, y) == pytest.approx(3 * once)
 
 
 def test_what_is_frozen_or_in_eval_mode_stays_so():
@@ -254,6 +301,17 @@ def remembering(m, x):
     return m.last
 
 
+def clamping_a_weight(m, x):
+    m.fc.weight.data.clamp_(-9, 9)
+    return m.fc(x)
+
+
+def clamping_unseen(y):
+    with torch.no_grad():
+        y.clamp_(-9, 9)
+    return y
+
+
 def counting(m, x):
     m.calls += 1
     return m.fc(x)
@@ -279,6 +337,17 @@ def counting(m, x):
         (around(written_through_a_view), "in place through another view"),
         (Net(remembering, fc=nn.Linear(3, 3)), "earlier call"),
         (Net(counting, fc=nn.Linear(3, 3), calls=nn.Buffer(torch.zeros(1))), "'calls'.*changes it"),
+        (Net(counting, fc=nn.Linear(3, 3), calls=0), "attribute 'calls'.*from call to call"),
+        (Net(clamping_a_weight, fc=nn.Linear(3, 3)), "'clamp'.*changes a weight"),
+        (around(clamping_unseen), "behind autograd's back"),
+        (around(lambda y: y + y.data.clamp_(-9, 9)), "behind autograd's back"),
+        (around(lambda y: y if random.random() < 2 else -y), "Python's or NumPy's random"),
+        (around(lambda y: y if np.random.rand() < 2 else -y), "Python's or NumPy's random"),
+        (around(lambda y: y.roll(0, 1) * torch.randint(1, 2, (1,))), "'randint'.*draws only"),
+        (around(lambda y: y + torch.arange(len(y))[:, None]), "differs from call to call"),
+        (around(lambda y: y[:, 0] * torch.arange(len(y))), "only to index"),
+        (Net(lambda m, x: m.w * 1, w=nn.Parameter(torch.ones(3)), fc=nn.Linear(3, 3)), "each row"),
+        (Net(lambda m, x: m.w, w=nn.Parameter(torch.ones(3)), fc=nn.Linear(3, 3)), "each row"),
         (nn.Conv1d(1, 1, 1), "example=x"),
         ("model.pt", "torch.nn.Module"),
     ],

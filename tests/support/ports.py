@@ -129,7 +129,56 @@ def attending_port():
     )
 
 
+def gated(layers, x):
+    """Its branches have like shapes, and the port names and writes them in other orders."""
+    a, b = layers.Dense(3, "sigmoid")(x), layers.Dense(3, "tanh")(x)
+    c, d = (layers.Dense(3)(layers.Dense(3, name)(x)) for name in ("relu", "tanh"))
+    e, f = layers.Dense(3)(x), layers.Dense(3)(x)
+    both = layers.Add()([layers.Multiply()([a, b]), c, d, layers.Subtract()([e, f])])
+    return layers.Dense(1, name="out")(both)
+
+
+def gated_port():
+    def forward(m, x):
+        less = m.f(x)
+        rest = m.d2(m.d(x).tanh()) + m.c2(m.c(x).relu())
+        return m.out((m.e(x) - less) + rest + m.b(x).tanh() * m.a(x).sigmoid())
+
+    names = ("f", "e", "d2", "d", "c2", "c", "b", "a")
+    return Net(forward, out=nn.Linear(3, 1), **{name: nn.Linear(3, 3) for name in names})
+
+
+def digits(layers, x):
+    x = layers.LayerNormalization((1, 2, 3), name="norm")(layers.Conv2D(2, 2, name="conv")(x))
+    x = layers.Dense(12, name="hidden")(layers.PReLU(name="bend")(layers.Flatten()(x)))
+    return layers.Reshape((2, 2, 3))(x)
+
+
+def digits_port():
+    def forward(m, x):
+        x = m.norm(m.conv(x)).view(-1, 24)
+        return m.hidden(m.bend(x)).view(-1, 3, 2, 2)
+
+    parts = {"conv": nn.Conv2d(1, 2, 2), "norm": nn.LayerNorm((2, 3, 4), 1e-3)}
+    return Net(forward, **parts, bend=nn.PReLU(24), hidden=nn.Linear(24, 12))
+
+
+def conditioned(layers, noise, label):
+    planes = [layers.Reshape((2, 3, 2))(layers.Dense(12)(own)) for own in (noise, label)]
+    return layers.Conv2D(2, 2, name="conv")(layers.Concatenate()(planes))
+
+
+def conditioned_port():
+    def forward(m, noise, label):
+        return m.conv(torch.cat([m.a(noise).view(-1, 2, 2, 3), m.b(label).view(-1, 2, 2, 3)], 1))
+
+    return Net(forward, a=nn.Linear(3, 12), b=nn.Linear(3, 12), conv=nn.Conv2d(4, 2, 2))
+
+
 PORTS = {
+    "gated": Port(gated, gated_port, [(3,)]),
+    "digits": Port(digits, digits_port, [(4, 5, 1)], True),
+    "conditioned": Port(conditioned, conditioned_port, [(3,), (3,)]),
     "convnet": Port(convnet, convnet_port, [(8, 12, 2)], True),
     "residual": Port(residual, residual_port, [(3, 3, 3), (2,)], True),
     "recurrent": Port(recurrent, recurrent_port, [WORDS]),

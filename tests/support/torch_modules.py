@@ -158,7 +158,90 @@ def encoder(**settings):
     return nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
 
 
+def frames(m, x):
+    rows, steps = x.shape[:2]
+    seen = F.max_pool2d(m.norm(m.conv(x.reshape(rows * steps, *x.shape[2:]))).relu(), 2)
+    return m.out(m.rnn(seen.reshape(rows, steps, -1))[0][:, -1])
+
+
+def written_in_steps(m, x):
+    outputs, h = (
+        torch.zeros(len(x), 4, 3, dtype=x.dtype),
+        next(m.parameters()).data.new_zeros(len(x), 2),
+    )
+    for step in range(4):
+        h = m.cell(x[:, step], h)
+        outputs[:, step, 1:] = h
+    outputs[..., ::2, 0] = 0.5
+    outputs[outputs < -0.3] = -0.3
+    return outputs
+
+
+class Closed(nn.Module):
+    """It names itself in a lambda, and keeps a result for its user to look at."""
+
+    def __init__(self):
+        super().__init__()
+        self.fc, self.norm = nn.Linear(3, 2, bias=False), nn.BatchNorm1d(2)
+        self.block = lambda x: self.norm(self.fc(x)) * (2 if self.training else 1)
+
+    def forward(self, x):
+        self.rows, self.hidden = len(x), self.block(x)
+        return self.hidden.sum(1, keepdim=True)
+
+
+def padded_encoder(m, words):
+    x = m.encoder(m.words(words), src_key_padding_mask=torch.arange(5) >= words[:, :1] + 1)
+    return m.out(x[:, 0])
+
+
+def tied_maximum():
+    module = Net(
+        lambda m, x: m.fc(x).max(1, keepdim=True)[0] + m.fc(x).std(1, keepdim=True),
+        fc=nn.Linear(3, 4),
+    )
+    nn.init.zeros_(module.fc.weight), nn.init.ones_(module.fc.bias)
+    return module
+
+
 EXAMPLES = {
+    "frames": Example(
+        lambda: Net(
+            frames,
+            conv=nn.Conv2d(1, 2, 2, bias=False),
+            norm=nn.BatchNorm2d(2),
+            rnn=nn.GRU(8, 2, batch_first=True),
+            out=nn.Linear(2, 1),
+        ),
+        [(3, 1, 5, 5)],
+    ),
+    "written_in_steps": Example(
+        lambda: Net(written_in_steps, cell=nn.GRUCell(3, 2)), [(4, 3)], (4, 3)
+    ),
+    "closed": Example(Closed, [(3,)]),
+    "padded_encoder": Example(
+        lambda: Net(
+            padded_encoder,
+            words=nn.Embedding(5, 4),
+            encoder=nn.TransformerEncoder(
+                nn.TransformerEncoderLayer(4, 2, 3, 0, batch_first=True), 1
+            ),
+            out=nn.Linear(4, 1),
+        ),
+        [labels(5, 5)],
+    ),
+    "tied_maximum": Example(tied_maximum, [(3,)]),
+    "pixel_shuffle": Example(
+        lambda: nn.Sequential(nn.Conv2d(1, 8, 2), nn.PixelShuffle(2)), [(1, 3, 4)], (2, 4, 6)
+    ),
+    "flat_targets": Example(
+        lambda: Net(
+            lambda m, a, b: F.pairwise_distance(m.body(a), m.body(b))[:, None], body=mlp(2)
+        ),
+        [(3,), (3,)],
+        (),
+        lambda out, y: (out - y.unsqueeze(1)).square().mean() + (out.squeeze() - y).abs().mean(),
+    ),
     "lenet": Example(
         lambda: Net(
             lenet, a=nn.Conv2d(2, 3, 3, padding="same"), b=nn.Conv2d(3, 4, 2), out=nn.Linear(8, 3)

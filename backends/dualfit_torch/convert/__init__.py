@@ -6,7 +6,7 @@ from dualfit_torch.convert.optimizers import build_optimizer
 from dualfit_torch.convert.script import run_script, write_script
 from dualfit_torch.convert.stock import module_code
 from dualfit_torch.convert.trace import results, trace
-from dualfit_torch.reading.inputs import read_module, read_port
+from dualfit_torch.reading.inputs import read_given_port, read_module, read_port
 from dualfit_torch.reading.module import arrays_of, write_arrays
 from dualfit_torch.reading.training import read_training
 
@@ -16,6 +16,7 @@ __all__ = [
     "build_loss",
     "build_optimizer",
     "module_code",
+    "read_given_port",
     "read_module",
     "read_port",
     "read_training",

@@ -108,7 +108,8 @@ def plan_of(blueprint: Blueprint, style: Style) -> Plan:
         forms_in(graphs), graphs, blueprint, style.is_script, style.trains_alike
     )
     squashes: dict[int, str] = {}
-    for place in _classified(blueprint) if style.trains_alike else ():
+    classified = _classified(blueprint) if style.trains_alike else []
+    for place in classified:
         for node in filter(None, (_squash(leaves(graph.outputs[0])[place]) for graph in graphs)):
             squashes[place] = name = str(op_name(node))
             settings = {"dim": -1} if name == "softmax" else {}

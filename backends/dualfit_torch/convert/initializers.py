@@ -9,9 +9,9 @@ from torch import nn
 from dualfit import initializers
 from dualfit.graph.variables import Variable
 from dualfit.layers import LSTM, Layer
-from dualfit.porting.code import Assign, Call, For, Name, Statement, Subscript, listing
+from dualfit.porting.code import Assign, Call, For, Method, Name, Statement, Subscript, listing
 from dualfit_torch.layouts import Place
-from dualfit_torch.network import attribute
+from dualfit_torch.network import MAX_WRITTEN_OUT, attribute
 
 # As torch starts them too.
 _ALREADY = {"gamma": "Ones", "beta": "Zeros", "moving_mean": "Zeros", "moving_variance": "Ones"}
@@ -46,8 +46,8 @@ def _starts(
     for weight, place in places.items():
         tensors = [attribute(subject, path.removeprefix(prefix)) for path in place.paths]
         is_usual = prefix and _ALREADY.get(weight.name) == type(weight.initializer).__name__
-        for tensor in () if is_usual else tensors:
-            if call := _draw(weight, place, tensor):
+        for tensor in tensors:
+            if not is_usual and (call := _draw(weight, place, tensor)):
                 yield Assign(None, call)
         if weight.name != "bias" or not getattr(layer, "is_recurrent", False):
             continue
@@ -60,7 +60,7 @@ def _starts(
             yield Assign(None, Call("nn.init.zeros_", Name(f"{subject}.bias_hh_l0")))
 
 
-def _draw(weight: Variable, place: Place, tensor: Any) -> Call | None:
+def _draw(weight: Variable, place: Place, tensor: Any) -> Call | Method | None:
     """Return the call that fills a tensor; or None, if the weight starts from an array."""
     rule: Any = weight.initializer
     if isinstance(rule, np.ndarray):
@@ -76,6 +76,11 @@ def _draw(weight: Variable, place: Place, tensor: Any) -> Call | None:
             return Call(f"nn.init.{type(rule).__name__.lower()}_", tensor)
         case initializers.Constant() if np.ndim(rule.value) == 0:
             return Call("nn.init.constant_", tensor, float(np.asarray(rule.value)))
+        case initializers.Constant() if weight.size <= MAX_WRITTEN_OUT and not place.second:
+            (values,) = place.parts(np.broadcast_to(rule.value, weight.shape)).values()
+            return Method(
+                Call("torch.detach", tensor), "copy_", Call("torch.tensor", values.tolist())
+            )
         case initializers.RandomUniform():
             return Call("nn.init.uniform_", tensor, *_short(rule.minval, rule.maxval))
         case initializers.TruncatedNormal():

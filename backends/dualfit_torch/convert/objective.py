@@ -154,8 +154,9 @@ def _function(
         )
         target = targets[head.place]
         if head.place in plan.moved[1]:
+            if target_shape == shape:  # they may come without the axis of a lone channel
+                target = Method(Method(target, "reshape_as", output), "movedim", 1, -1)
             output = Method(output, "movedim", 1, -1)
-            target = Method(target, "movedim", 1, -1) if target_shape == shape else target
         y = Method(_shaped(target, target_shape), "to", Name("like"))
         pair = [name("y_pred"), name("y_true")]
         body += [Assign(pair[0], _shaped(output, shape)), Assign(pair[1], y)]

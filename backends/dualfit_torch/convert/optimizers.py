@@ -26,7 +26,7 @@ from dualfit.porting.code import Assign, Call, Method, Name, Statement, Subscrip
 from dualfit_torch.convert.hooks import constraint_function, schedule_function
 from dualfit_torch.convert.twins import Twin, twin_of
 from dualfit_torch.network import NAMES, attribute
-from dualfit_torch.optimizers import KEYS, hook_count, slot_in_torch
+from dualfit_torch.optimizers import KEYS, Origin, hook_keys, slot_in_torch
 
 
 def build_optimizer(blueprint: Blueprint, module: Any) -> Any:
@@ -36,7 +36,7 @@ def build_optimizer(blueprint: Blueprint, module: Any) -> Any:
     twin = twin_of(blueprint, module)
     run(optimizer_statements(blueprint, twin), names)
     optimizer = names["optimizer"]
-    optimizer.dualfit = (described.replace(), hook_count(optimizer))  # for read_optimizer
+    optimizer.dualfit = Origin(described.replace(), hook_keys(optimizer))
     group, filled = optimizer.param_groups[0], dict[tuple[str, str], Any]()
     for parameter in blueprint.trained:
         place = twin.places[parameter.variable]

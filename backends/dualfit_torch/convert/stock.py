@@ -58,7 +58,9 @@ def where_possible(
         elif layer.is_recurrent and recurrent and read.isdisjoint(layer.own_weights):
             form = _recurrent(layer, own)
         found |= dict.fromkeys(own, form) if form else {}
-    for node in () if trains_alike else nodes:  # they differ only in the slope at a corner
+    if trains_alike:
+        return found
+    for node in nodes:  # they differ only in the slope at a corner
         if op_name(node) == "selu":
             found[node] = Form(Call("nn.SELU"), "anywhere")
         elif op_name(node) == "bounded_relu" and node.kwargs == _RELU6:

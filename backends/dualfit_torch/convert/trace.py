@@ -1,7 +1,6 @@
 """Running a float64 copy of a module, without dropout: once, or step by step as it trains."""
 
 import contextlib
-import copy
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,8 +14,10 @@ from dualfit.errors import SettingError
 from dualfit.graph.checks import Array
 from dualfit.graph.trees import leaves, map_leaves
 from dualfit.porting.blueprint import Batches
-from dualfit_torch import standalone
-from dualfit_torch.reading.module import arrays_of, first_line, tensors_of, write_arrays
+from dualfit_torch.optimizers import hooks_of, origin_of
+from dualfit_torch.reading.copies import Copier, first_line
+from dualfit_torch.reading.module import arrays_of, write_arrays
+from dualfit_torch.reading.runs import tensors_of
 from dualfit_torch.reading.steps import as_array
 
 _DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
@@ -35,6 +36,8 @@ class _Exactly(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DROPOUTS:
             return args[0]
+        if func is functional.scaled_dot_product_attention:
+            args, kwargs = _without_dropout(*args, **kwargs or {})
         args, kwargs = map_leaves(
             lambda x: _widened(self.copies.get(id(x), x)), (args, kwargs or {})
         )
@@ -42,6 +45,18 @@ class _Exactly(TorchFunctionMode):
         if self.seen is not None:
             self.seen += [as_array(x) for x in leaves(result) if isinstance(x, Tensor)]
         return _widened(result) if isinstance(result, Tensor) else result
+
+
+def _without_dropout(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **others: Any,
+) -> tuple[Any, Any]:
+    return (query, key, value, attn_mask, 0.0, is_causal), others
 
 
 def _widened(x: Any) -> Any:
@@ -71,7 +86,7 @@ def results(
     module: nn.Module, weights: Mapping[str, Array], inputs: list[Array]
 ) -> tuple[list[Array], list[Array]]:
     """Predict with other weights. Return the outputs, and every tensor made on the way."""
-    twin, _, _ = _copies(module, None, None)
+    twin = _widened_module(Copier(module))
     write_arrays(twin, weights)
     seen: list[Array] = []
     with _running(module, twin, seen):
@@ -89,25 +104,40 @@ def trace(
         optimizer.zero_grad()
         with _running(parts[0], module):
             outputs, targets = module(*map(torch.tensor, x)), map_leaves(torch.tensor, y)
-            value = loss(outputs, targets)
+            value = _total(loss, outputs, targets)
             value.backward()
         optimizer.step()
         yield value.item(), arrays_of(module)
 
 
+def _total(loss: Any, outputs: Any, targets: Any) -> Any:
+    """Apply one loss to all outputs, or add up one for each."""
+    if callable(loss):
+        return loss(outputs, targets)
+    each = zip(leaves(loss), leaves(outputs), leaves(targets), strict=True)
+    return sum(function(output, target) for function, output, target in each)
+
+
 @torch.inference_mode(False)
-def _copies(module: nn.Module, optimizer: Any, loss: Any) -> tuple[Any, Any, Any]:
-    hooks = optimizer._optimizer_step_pre_hooks.values() if optimizer else ()  # a copy has none
-    ours = [h for h in hooks if getattr(h, "func", h).__module__ == standalone.__name__]
-    module, optimizer, loss, ours = copy.deepcopy((module, optimizer, loss, ours))
-    for part in (module, loss):
-        if isinstance(part, nn.Module):
-            part.to("cpu", torch.float64)
-    for part in module.modules():
+def _widened_module(copier: Copier) -> nn.Module:
+    for part in copier.module.modules():
         if isinstance(part, nn.RNNBase | nn.MultiheadAttention):
             part.dropout = 0.0
-    for state in optimizer.state.values() if optimizer else ():
+    return copier.module.to("cpu", torch.float64)
+
+
+@torch.inference_mode(False)
+def _copies(original: nn.Module, optimizer: Any, loss: Any) -> tuple[Any, Any, Any]:
+    copier = Copier(original)
+    twin, losses = copier.copy(optimizer), map_leaves(copier.copy, loss)
+    # A copy of an optimizer has no hooks. The user's own could do anything, so they stay behind.
+    for hooks, copied in zip(hooks_of(optimizer), hooks_of(twin), strict=True):
+        copied |= {
+            k: copier.copy(own) for k, own in hooks.items() if k in origin_of(optimizer).hooks
+        }
+    for state in twin.state.values():
         state |= {k: v.to("cpu", torch.float64) for k, v in state.items() if isinstance(v, Tensor)}
-    for hook in ours:
-        optimizer.register_step_pre_hook(hook)
-    return module, optimizer, loss
+    for part in leaves(losses):
+        if isinstance(part, nn.Module):
+            part.to("cpu", torch.float64)
+    return _widened_module(copier), twin, losses

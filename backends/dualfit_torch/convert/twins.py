@@ -18,7 +18,8 @@ from dualfit.porting.readings import Source, last_activation
 from dualfit_torch.convert.build import Plan, Style, module_of, plan_of
 from dualfit_torch.layouts import Place
 from dualfit_torch.reading.inputs import read_port
-from dualfit_torch.reading.module import check_module, tensors_of
+from dualfit_torch.reading.module import check_module
+from dualfit_torch.reading.runs import tensors_of
 
 
 class Twin(NamedTuple):
@@ -70,7 +71,9 @@ def twin_of(blueprint: Blueprint, module: Any) -> Twin:
 
     graph = blueprint.trace(False, lambda *_: True)
     reading = read_port(module, None, port_examples(graph))
-    found = pairing(learning(holders_of(graph, blueprint.model.all_layers())), holders_in(reading))
+    found = pairing(
+        learning(holders_of(graph, blueprint.model.all_layers())), holders_in(reading, graph)
+    )
     found.require_whole("model", "module")
     places = {}
     for pair in found.pairs:

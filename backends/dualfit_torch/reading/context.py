@@ -15,7 +15,7 @@ from dualfit.graph.trees import Tree
 from dualfit.graph.variables import Variable
 from dualfit.layers import Layer
 from dualfit.layers.windows import Ends
-from dualfit.porting.findings import Finding, submodule
+from dualfit.porting.findings import Finding
 from dualfit.porting.obstacles import Obstacle
 from dualfit.porting.readings import Link, Source
 from dualfit.porting.transposes import Transposes
@@ -171,12 +171,9 @@ class Context:
 
     def slip(self, kind: str, cause: str, setting: str, value: object) -> SettingError:
         """Note a mistake that a setting cures. Return an error, for a step that cannot go on."""
-        fix = f"# in forward, give {self.link.name} {setting}={value}"
-        if self.step.module is not None:
-            fix = f"{submodule(self.step.path)}.{setting} = {value}"
         obstacle = Obstacle(self.label, f"{cause}; pass {setting}={value}")
         what = f"In torch's {self.label}, {cause}."
-        self.slips[obstacle] = Finding(kind, what, fix, self.link.name)
+        self.slips[obstacle] = Finding(kind, what, self.link.fix(setting, value), self.link.name)
         return SettingError(obstacle.cause)
 
     def weights(self) -> dict[Variable, Source]:

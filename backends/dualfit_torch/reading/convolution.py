@@ -9,7 +9,8 @@ import numpy as np
 from dualfit import layers, ops
 from dualfit.errors import SettingError
 from dualfit.graph.checks import Array, Shape
-from dualfit.graph.shapes import has_rows, known
+from dualfit.graph.operations import dims_of
+from dualfit.graph.shapes import Rows, known
 from dualfit.graph.tensors import Value
 from dualfit.layers import Layer
 from dualfit.layers.pooling import LOWEST
@@ -19,7 +20,7 @@ from dualfit_torch.reading.context import Context, source
 
 def _rank(c: Context, x: Value) -> int:
     rank = int(c.step.name[-2])
-    if x.ndim != rank + 2 or not has_rows(getattr(x, "dims", ())):
+    if x.ndim != rank + 2 or not isinstance(dims_of(x)[0], Rows):
         raise SettingError(
             f"it is given shape {x.shape}, not rows, channels and {rank} more axes; for one "
             "channel, add its axis with unsqueeze(1)"

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dualfit import layers, ops, random
+from dualfit import layers, ops
 from dualfit.errors import SettingError
 from dualfit.graph.operations import kind_of_dtype
-from dualfit.graph.shapes import ROWS, is_by_row, known
 from dualfit.graph.tensors import Value
 from dualfit.graph.trees import Tree
 from dualfit.porting.transposes import source_of
-from dualfit_torch.reading import activations, shaping
+from dualfit_torch.reading import activations, noise, shaping
 from dualfit_torch.reading.context import Context
 
 Translation = Callable[..., Tree]
@@ -118,8 +117,16 @@ def _extreme(name: str) -> Translation:
     def apply(c: Context, x: Value, dim: Any = None, keepdim: bool = False) -> Tree:
         if hasattr(dim, "shape"):
             return c.views.pointwise(_BINARY[f"{name}imum"], x, dim)
-        values = c.views.reduced(getattr(ops, name), x, dim, keepdim)
-        return values if dim is None else (values, getattr(ops, f"arg{name}")(x, dim, keepdim))
+        if dim is None:
+            return getattr(ops, name)(x)
+        find = getattr(ops, f"arg{name}")
+
+        def first_extreme(x: Value, axis: tuple[int], keepdims: bool) -> Value:
+            """At a tie, torch gives the gradient to one place alone."""
+            found = ops.take_along_axis(x, find(x, axis[0], True), axis[0])
+            return found if keepdims else ops.squeeze(found, axis[0])
+
+        return c.views.reduced(first_extreme, x, dim, keepdim), find(x, dim, keepdim)
 
     return apply
 
@@ -145,7 +152,7 @@ def _norm(c: Context, x: Value, p: Any = None, dim: Any = None, keepdim: bool = 
 
 
 def _root(squares: Value) -> Value:
-    """At 0, torch gives a norm no gradient, where a root's is infinite."""
+    """At 0, torch gives a norm or a deviation no gradient, where a root's is infinite."""
     is_zero = ops.equal(squares, 0)
     return ops.where(is_zero, 0.0, ops.sqrt(ops.where(is_zero, 1.0, squares)))
 
@@ -167,6 +174,12 @@ def _cosine_similarity(c: Context, x1: Value, x2: Value, dim: int = 1, eps: floa
     return ops.sum(_normalize(c, x1, 2, dim, eps) * _normalize(c, x2, 2, dim, eps), dim)
 
 
+def _pairwise_distance(
+    c: Context, x1: Value, x2: Value, p: float = 2, eps: float = 1e-6, keepdim: bool = False
+) -> Value:
+    return _norm(c, x1 - x2 + eps, p, -1, keepdim)
+
+
 def _weight_norm(c: Context, direction: Value, length: Value, dim: int = 0) -> Value:
     others = [axis for axis in range(direction.ndim) if axis != dim]
     return direction * (length / _norm(c, direction, 2, others, True))
@@ -177,23 +190,10 @@ def _einsum(c: Context, equation: str, *operands: Any) -> Value:
     return ops.einsum(equation.replace(" ", ""), *listed)
 
 
-def _noise(draw: Callable[..., Value]) -> Translation:
-    def apply(c: Context, *_: Any, size: Any = None, dtype: Any = None) -> Value:
-        (dims,) = c.shapes
-        if not is_by_row(dims) and known(dims) != dims:
-            raise SettingError("random numbers need the rows first; transpose them afterwards")
-
-        def noise(x: Value) -> Value:
-            return draw([ops.shape(x)[0] if length == ROWS else length for length in dims])
-
-        return c.plain(layers.Lambda(noise), c.first)
-
-    return apply
-
-
 STEPS: dict[str, Translation] = {
     **activations.STEPS,
     **shaping.STEPS,
+    **noise.STEPS,
     **{name: _unary(function) for name, function in _UNARY.items()},
     **{name: _binary(function) for name, function in _BINARY.items()},
     **dict.fromkeys(["mul", "multiply", "rmul"], _multiply),
@@ -217,17 +217,16 @@ STEPS: dict[str, Translation] = {
     "argmin": lambda c, x, dim=None, keepdim=False: ops.argmin(x, dim, keepdim),
     "cumsum": lambda c, x, dim: c.views.along(ops.cumsum, [x], dim),
     "var": _variance,
-    "std": lambda c, x, *args, **kwargs: ops.sqrt(_variance(c, x, *args, **kwargs)),
+    "std": lambda c, x, *args, **kwargs: _root(_variance(c, x, *args, **kwargs)),
     "norm": _norm,
     **dict.fromkeys(["linalg_norm", "linalg_vector_norm"], _vector_norm),
     "normalize": _normalize,
     "weight_norm": _weight_norm,
+    "pairwise_distance": _pairwise_distance,
     "cosine_similarity": _cosine_similarity,
     **dict.fromkeys(["matmul", "mm", "bmm", "mv"], lambda c, x, other: ops.matmul(x, other)),
     "einsum": _einsum,
     "one_hot": lambda c, x, num_classes: ops.one_hot(x, num_classes, dtype="int64"),
     "tril": lambda c, x, diagonal=0: ops.tril(x, diagonal),
     "triu": lambda c, x, diagonal=0: ops.triu(x, diagonal),
-    **dict.fromkeys(["randn", "randn_like"], _noise(random.normal)),
-    **dict.fromkeys(["rand", "rand_like"], _noise(random.uniform)),
 }

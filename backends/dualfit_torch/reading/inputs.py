@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from dualfit.errors import SettingError
 from dualfit.graph import checks
 from dualfit.graph.checks import Array, Shape
+from dualfit.graph.graphs import Graph
 from dualfit.graph.lowering import op_name
-from dualfit.graph.trees import Tree, leaves, map_leaves
+from dualfit.graph.trees import Tree, leaves, map_leaves, refill
 from dualfit.porting.obstacles import RunError
 from dualfit.porting.readings import Reading
 from dualfit_torch import standalone
@@ -77,7 +78,7 @@ def _row_shapes(module: nn.Module) -> list[Shape]:
     return [] if has_more_axes else list(dict.fromkeys(shapes))
 
 
-def read_port(module: Any, optimizer: Any, examples: Iterable[list[Array]]) -> Reading:
+def read_port(module: Any, optimizer: Any, examples: Iterable[Tree]) -> Reading:
     """Read a port of a model, on the first example that it takes in any layout.
 
     The examples have Keras's layout. If it takes both, the one that it transposes less is meant.
@@ -97,10 +98,23 @@ def read_port(module: Any, optimizer: Any, examples: Iterable[list[Array]]) -> R
     raise RunError(" With its channels first: ".join(tried)) from failures[0]
 
 
-def _layouts(example: list[Array]) -> Iterator[tuple[int, ...]]:
+def read_given_port(module: Any, example: Any, model: Graph) -> Reading:
+    """Read a port of a model on an example in its own layout, which the shapes may tell."""
+    given = _checked_example(example)
+    pairs = enumerate(zip(leaves(given), leaves(model.inputs), strict=False))
+    moved = [
+        n for n, (x, own) in pairs if x.ndim > 2 and x.shape[-1] != own.shape[-1] == x.shape[1]
+    ]
+    rows = [np.moveaxis(x, 1, -1) if n in moved else x for n, x in enumerate(leaves(given))]
+    if all(x.shape[1] != x.shape[-1] for x in rows if x.ndim > 2):
+        return read(module, None, refill(given, rows), moved, keeps_modes=False)
+    return read_port(module, None, [refill(given, rows)])
+
+
+def _layouts(example: Tree) -> Iterator[tuple[int, ...]]:
     """Yield each choice of the inputs that are to have their channels first."""
-    places = [place for place, x in enumerate(example) if x.ndim > 2]
-    for count in sorted(range(len(places) + 1), key=lambda n: n not in (0, len(places))):
+    places = [place for place, x in enumerate(leaves(example)) if x.ndim > 2]
+    for count in dict.fromkeys([0, len(places), *range(len(places))]):  # none, all, then some
         yield from itertools.combinations(places, count)
 
 

@@ -1,13 +1,10 @@
 """Reading a whole module, in training and in inference."""
 
-import copy
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from dualfit import layers
 from dualfit.graph import clock
@@ -15,12 +12,14 @@ from dualfit.graph.checks import Array, refuse
 from dualfit.graph.graphs import Graph
 from dualfit.graph.tensors import Value
 from dualfit.graph.trees import Tree, leaves, map_leaves, refill
-from dualfit.porting.obstacles import RunError, unconvertible
+from dualfit.porting.obstacles import unconvertible
 from dualfit.porting.readings import Reading
+from dualfit_torch.reading import noise
 from dualfit_torch.reading.context import Context
 from dualfit_torch.reading.optimizers import trained_parameters
-from dualfit_torch.reading.reader import ROW_COUNTS, Reader, Runs, parameter_uses
-from dualfit_torch.reading.steps import Recorder, as_array
+from dualfit_torch.reading.reader import Reader, parameter_uses
+from dualfit_torch.reading.runs import observe, rows_of, tensors_of
+from dualfit_torch.reading.steps import as_array
 
 
 def check_module(module: Any) -> str:
@@ -35,11 +34,6 @@ def check_module(module: Any) -> str:
     if len(dtypes) > 1 or not dtypes <= {"float32", "float64"}:
         raise unconvertible("the module", "its weights must be all float32 or all float64")
     return dtypes.pop() if dtypes else "float32"
-
-
-def tensors_of(module: nn.Module) -> dict[str, Tensor]:
-    """Return a module's parameters and buffers, by path."""
-    return dict([*module.named_parameters(), *module.named_buffers()])
 
 
 def arrays_of(module: nn.Module) -> dict[str, Array]:
@@ -61,7 +55,7 @@ def read(
     """
     dtype, arrays = check_module(module), arrays_of(module)
     trained = trained_parameters(module, optimizer)
-    training, inference, changed = _record(module, example, dtype, moved, keeps_modes)
+    training, inference, changed, left, unseen = observe(module, example, dtype, moved, keeps_modes)
     names = dict(enumerate(sorted(example))) if isinstance(example, dict) else {}
     inputs = [
         layers.Input(
@@ -72,6 +66,8 @@ def read(
     context = Context(inputs[0], arrays, trained, parameter_uses([training[0], inference[0]]))
     given = [context.views.moved(x, -1, 1) if n in moved else x for n, x in enumerate(inputs)]
     reader = Reader(context)
+    for obstacle in unseen:
+        reader.obstacles.add(*obstacle)
     outputs = _by_mode(context, reader.read(training, given), reader.read(inference, given, False))
     graph = Graph(refill(example, inputs), outputs)
 
@@ -83,106 +79,29 @@ def read(
             weight.hold(weight.checked(source.take(arrays), "it"), clock.tick())
         weight.trainable = source.paths[0] in trained
     statistics = {own.paths[0] for weight, own in context.weights().items() if not weight.learned}
-    for path in () if reader.obstacles.found else changed:
-        if path not in statistics and not path.endswith("num_batches_tracked"):
+    state = [own for own in changed if own not in statistics and "num_batches_tracked" not in own]
+    if not reader.obstacles.found:  # or a batch norm's statistics may be among them
+        for path in state:
             reader.obstacles.add(repr(path), "the forward changes it, which dualfit cannot follow")
     return Reading(
-        graph,
-        dtype,
-        [layer for layer in context.layers if layer in used],
-        sources,
-        reader.links,
-        reader.obstacles.found,
-        context.slips,
-        reader.unread,
-        list(dict.fromkeys(context.notes)),
-        set(moved),
-        (_rows_of(example, 0), inference[0].results),
+        graph=graph,
+        dtype=dtype,
+        layers=[layer for layer in context.layers if layer in used],
+        sources=sources,
+        links=reader.links,
+        obstacles=reader.obstacles.found,
+        slips=context.slips,
+        has_unread_weights=reader.has_unread_weights,
+        draws_noise=any(step.name in noise.STEPS for step in training[0].steps),
+        notes=list(dict.fromkeys(context.notes)),
+        moved=set(moved),
+        sample=(rows_of(example, 0), inference[0].results),
+        left=left,
     )
 
 
 def _layers_of(operation: Any) -> list[layers.Layer]:
     return operation.all_layers() if isinstance(operation, layers.Layer) else []
-
-
-def _rows_of(example: Tree, run: int) -> Tree:
-    """Return the rows of an example for one of the two runs: other ones, as far as it has them."""
-    start = sum(ROW_COUNTS[:run])
-    return map_leaves(lambda x: x[np.arange(start, start + ROW_COUNTS[run]) % len(x)], example)
-
-
-def _copy_of(module: nn.Module) -> tuple[nn.Module, dict[int, str]]:
-    """Return a copy to run, and the path of each tensor by its id: the copy's and the module's."""
-    try:
-        with torch.inference_mode(False):
-            twin = copy.deepcopy(module)
-    except Exception as error:
-        why = (
-            f"it cannot be copied ({first_line(error)}); drop any tensor that it keeps from a call"
-        )
-        raise unconvertible("the module", why) from error
-    # A function that it holds still refers to the original's.
-    return twin, {id(x): path for own in (module, twin) for path, x in tensors_of(own).items()}
-
-
-def _arguments(example: Tree, like: nn.Module, dtype: str, moved: Collection[int]) -> Tree:
-    """Return `(args, kwargs)` of tensors for a module, from arrays."""
-    device = next((x.device for x in tensors_of(like).values()), "cpu")
-    tensors = [
-        torch.tensor(x.astype(dtype) if x.dtype.kind == "f" else x, device=device)
-        for x in leaves(example)
-    ]
-    tensors = [x.movedim(-1, 1).contiguous() if n in moved else x for n, x in enumerate(tensors)]
-    given = refill(example, tensors)
-    return ((), given) if isinstance(given, dict) else (tuple(given), {})
-
-
-def _record(
-    module: nn.Module, example: Tree, dtype: str, moved: Collection[int], keeps_modes: bool
-) -> tuple[Runs, Runs, list[str]]:
-    """Return the runs for training and for inference, and the tensors that they changed."""
-    twin, paths = _copy_of(module)
-    recorder = Recorder(paths)
-    recorder.follow(twin)
-    if not (keeps_modes and twin.training):
-        twin.train()
-    modes = {part: part.training for part in twin.modules()}
-
-    def runs() -> Runs:
-        batches = (_rows_of(example, run) for run in (0, 1))
-        first, second = (recorder.run(twin, *_arguments(x, twin, dtype, moved)) for x in batches)
-        return first, second
-
-    try:
-        with (
-            torch.random.fork_rng([]),
-            torch.inference_mode(False),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            twin.eval()
-            inference = runs()
-            for part, mode in modes.items():
-                part.training = mode
-            training = runs()
-    except Exception as error:
-        given = _arguments(_rows_of(example, 0), twin, dtype, moved)
-        shapes = [tuple(x.shape) for x in leaves(given)]
-        raise RunError(
-            f"The module fails on input of shape {', '.join(map(str, shapes))}: "
-            f"{first_line(error)}. Its forward must take any number of rows, along axis 0."
-        ) from error
-    before, after = tensors_of(module), tensors_of(twin)
-    changed = [path for path in before if not _is_same(before[path], after.get(path))]
-    return training, inference, changed
-
-
-def _is_same(first: Tensor, second: Tensor | None) -> bool:
-    return second is not None and np.array_equal(as_array(first), as_array(second), True)
-
-
-def first_line(error: Exception) -> str:
-    """Return the start of what one of torch's errors says."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
 
 
 def _by_mode(context: Context, training: Tree, inference: Tree) -> Tree:

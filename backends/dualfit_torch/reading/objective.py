@@ -4,12 +4,15 @@ It is read again for each shape of targets that the model is given. A loss of se
 split into its terms, and each goes to the output whose targets it uses.
 """
 
+import contextlib
 import itertools
 import math
+import operator
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
+from unittest import mock
 
 import numpy as np
 import torch
@@ -35,9 +38,10 @@ from dualfit.regularizers import L1L2
 from dualfit_torch import standalone
 from dualfit_torch.reading import loss_functions
 from dualfit_torch.reading.context import Context
-from dualfit_torch.reading.module import first_line, tensors_of
-from dualfit_torch.reading.reader import ROW_COUNTS, Reader, Runs
-from dualfit_torch.reading.steps import Made, Recorder
+from dualfit_torch.reading.copies import first_line
+from dualfit_torch.reading.reader import Reader
+from dualfit_torch.reading.runs import tensors_of
+from dualfit_torch.reading.steps import ROW_COUNTS, Made, Recorder, Runs
 from dualfit_torch.reading.stock_losses import stock_loss
 
 
@@ -51,20 +55,32 @@ class Target(NamedTuple):
 def read_losses(loss: Any, module: nn.Module, reading: Reading, training: Training) -> None:
     """Put in `training` a loss for all outputs, or a list or a dict with one for each."""
     outputs = reading.graph.outputs
-    if isinstance(loss, list | tuple | dict):
-        each = (
-            [loss.get(key) for key in sorted(outputs)]
-            if isinstance(loss, dict) and isinstance(outputs, dict)
-            else loss
-        )
-        if isinstance(each, dict) or len(each) != len(leaves(outputs)):
-            raise refuse(
-                "loss", "one function, or one for each output and grouped as they are", loss
-            )
-        pairs = zip(each, leaves(outputs), strict=True)
-        training.losses = [own and _read(own, module, reading, y)[0][0] for own, y in pairs]
-    else:
-        training.losses, training.added = _read(loss, module, reading, outputs)
+    with _as_after_a_call(module, reading):
+        if isinstance(loss, list | tuple | dict):
+            training.losses = [
+                None if each is None else _read(each, module, reading, output)[0][0]
+                for each, output in zip(_by_output(loss, outputs), leaves(outputs), strict=True)
+            ]
+        else:
+            training.losses, training.added = _read(loss, module, reading, outputs)
+
+
+def _by_output(losses: Any, outputs: Tree) -> list[Any]:
+    if isinstance(losses, dict) and isinstance(outputs, dict) and losses.keys() <= outputs.keys():
+        return [losses.get(key) for key in sorted(outputs)]
+    if isinstance(losses, dict) or len(losses) != len(leaves(outputs)):
+        names = f", by the names {sorted(outputs)}" if isinstance(outputs, dict) else ""
+        raise refuse("loss", f"one function, or one for each output{names}", losses)
+    return list(losses)
+
+
+@contextlib.contextmanager
+def _as_after_a_call(module: nn.Module, reading: Reading) -> Iterator[None]:
+    """Lend a module what its copy kept from a call, so that a loss that reads it is found out."""
+    with contextlib.ExitStack() as stack:
+        for (path, name), value in reading.left.items():
+            stack.enter_context(mock.patch.dict(vars(module.get_submodule(path)), {name: value}))
+        yield
 
 
 def _read(
@@ -94,7 +110,8 @@ def _take_penalties(loss: standalone.KerasLoss, module: nn.Module, reading: Read
             source = reading.sources.get(weight)
             if source and source.paths[0] in factors:
                 weight.regularizer = factors[source.paths[0]]
-                names = (f"{weight.name}_regularizer", f"{weight.name[:-7]}_regularizer")
+                stem = weight.name.removesuffix("_kernel")
+                names = (f"{weight.name}_regularizer", f"{stem}_regularizer")
                 setting = [name for name in names if name in layer.settings][:1]
                 layer.settle_settings(**dict.fromkeys(setting, weight.regularizer))
 
@@ -125,7 +142,9 @@ class _LossContext(Context):
         if not values:
             raise SettingError(f"it reads {path!r}, which the module's forward does not use")
         flat = np.concatenate(places)
-        order = np.argsort(flat)[np.sum(flat < 0) :][: math.prod(self._shapes[path])]
+        # A weight may hold other parameters too, whose places lie before or after this one's.
+        within = np.flatnonzero((flat >= 0) & (flat < math.prod(self._shapes[path])))
+        order = within[np.argsort(flat[within])]
         return ops.take(ops.concatenate(values), order.reshape(self._shapes[path]))
 
 
@@ -161,22 +180,19 @@ class TorchFunction:
         return [Target(shape, dtype) for shape in dict.fromkeys(shapes) for dtype in dtypes]
 
     def _best(self, choices: Sequence[tuple[Target, ...]]) -> tuple[Target, ...]:
-        """Return the first targets that the loss takes. Labels go before class probabilities."""
-        fitting, errors = [], []
+        """Return the first targets that the loss takes, of those that it takes most plainly."""
+        oddities, errors = {}, []
         for targets in choices:
             try:
-                run, _ = self._runs(targets)
+                oddities[targets] = _oddity(self._runs(targets))
             except Exception as error:
                 errors.append(error)
-                continue
-            given = [step.args[1] for step in run.steps if step.name == "cross_entropy"]
-            if not any(isinstance(own, Made) and "float" in own.dtype for own in given):
-                return targets
-            fitting.append(targets)
-        if not fitting:
+            if oddities.get(targets) == (0, 0):
+                break
+        if not oddities:
             why = f"it must take (outputs, targets), but fails: {first_line(errors[0])}"
             raise unconvertible("the loss", why) from errors[0]
-        return fitting[0]
+        return min(oddities, key=oddities.__getitem__)
 
     def _runs(self, targets: tuple[Target, ...]) -> Runs:
         random = np.random.default_rng(0)
@@ -248,6 +264,15 @@ class TorchFunction:
             place = 0 if len(outputs) == 1 else next(iter(places), None)
             groups.setdefault(place, []).append(term)
         return [(place, sum(own[1:], own[0])) for place, own in groups.items()]
+
+
+def _oddity(runs: Runs) -> tuple[int, int]:
+    """Count the results that broadcast rows against rows, and the uses of class probabilities."""
+    results = ([x for step in run.steps for x in leaves(step.outputs)] for run in runs)
+    shapes = [(a.shape, b.shape) for a, b in zip(*results, strict=False) if isinstance(a, Made)]
+    crossed = sum(sum(map(operator.ne, *pair)) > 1 for pair in shapes)
+    given = [step.args[1] for step in runs[0].steps if step.name == "cross_entropy"]
+    return crossed, sum(isinstance(x, Made) and "float" in x.dtype for x in given)
 
 
 def _terms(total: Value) -> Iterator[Value]:

@@ -21,7 +21,7 @@ from dualfit.optimizers import (
 )
 from dualfit.porting.obstacles import unconvertible
 from dualfit.porting.readings import Reading
-from dualfit_torch.optimizers import KEYS, hook_count, slot_in_torch
+from dualfit_torch.optimizers import KEYS, hook_keys, origin_of, slot_in_torch
 from dualfit_torch.reading.steps import as_array
 
 
@@ -40,7 +40,7 @@ def trained_parameters(module: nn.Module, optimizer: Any) -> set[str]:
 
 def has_own_hooks(optimizer: Any) -> bool:
     """Whether an optimizer has step hooks that `to_torch_optimizer` did not give it."""
-    return hook_count(optimizer) > int(getattr(optimizer, "dualfit", (None, 0))[1])
+    return bool(hook_keys(optimizer) - origin_of(optimizer).hooks)
 
 
 def read_optimizer(optimizer: Any, module: nn.Module, reading: Reading) -> Optimizer:
@@ -48,7 +48,7 @@ def read_optimizer(optimizer: Any, module: nn.Module, reading: Reading) -> Optim
     group, *others = optimizer.param_groups
     if any(other[key] != group[key] for other in others for key in optimizer.defaults):
         raise unconvertible("the optimizer", "its parameter groups have different settings")
-    described = _settings(optimizer, group, getattr(optimizer, "dualfit", (None,))[0])
+    described = _settings(optimizer, group, origin_of(optimizer).described)
     if "initial_lr" in group:
         reading.notes.append(
             f"A scheduler cannot be seen, so the rate is fixed at {float(group['lr']):g}."

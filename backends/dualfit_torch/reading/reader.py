@@ -5,7 +5,7 @@ Each run is made twice, with two numbers of rows. Whatever grows with them is th
 
 import collections
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,17 @@ from dualfit.porting.placeholders import placeholder
 from dualfit.porting.readings import Link
 from dualfit_torch.reading import attention, convolution, functions, own, recurrence, weighted
 from dualfit_torch.reading.context import Context, RowNumbers
-from dualfit_torch.reading.steps import UNHELD, Fixed, Held, Made, Run, Step, Untraceable
-
-ROW_COUNTS = (3, 5)
-Runs = tuple[Run, Run]
+from dualfit_torch.reading.steps import (
+    ROW_COUNTS,
+    UNHELD,
+    Fixed,
+    Held,
+    Made,
+    Run,
+    Runs,
+    Step,
+    Untraceable,
+)
 
 # These get parameters and buffers as they are. For the others, those are tensors and arrays.
 _LAYERS = weighted.STEPS | convolution.STEPS | recurrence.STEPS | attention.STEPS | own.STEPS
@@ -32,7 +39,10 @@ _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 _IDLE = ("inplace", "_stacklevel", "non_blocking", "memory_format", "device", "requires_grad")
 _READS_VALUES = ("bool", "int", "float", "index", "item", "tolist", "numpy", "array", "equal")
 _CURES = {
-    "setitem": "it writes into a tensor; gather the parts in a list, and use torch.stack or cat",
+    **dict.fromkeys(
+        ["randint", "randint_like", "randperm", "multinomial", "random_", "exponential_"],
+        "dualfit draws only with rand, randn, bernoulli and normal; write it with those",
+    ),
     "pack_padded_sequence": "dualfit has no packed sequences; pass the padded tensor",
 }
 
@@ -44,7 +54,7 @@ class Reader:
         self.context, self._functions = context, {**functions.STEPS, **table}
         self.obstacles = Obstacles()
         self.links: dict[Node, Link] = {}
-        self.unread: list[str] = []
+        self.has_unread_weights = False
         self._tensors: dict[int, Value] = {}
         # What the steps of training gave, for the same steps of inference.
         self._known: dict[object, list[Tree]] = collections.defaultdict(list)
@@ -116,6 +126,8 @@ class Reader:
         kwargs = {_KEYWORDS.get(k, k): v for k, v in kwargs.items() if k not in _IDLE}
         kwargs = {k: v for k, v in kwargs.items() if v is not None or k not in ("dtype", "out")}
         args = (kwargs.pop("input"), *args) if "input" in kwargs else args
+        if step.name != "getitem" and any(isinstance(x, RowNumbers) for x in leaves(args)):
+            raise SettingError("dualfit has torch.arange(len(x)) only to index x; use torch.gather")
         if step.name not in _LAYERS:
             args, kwargs = map_leaves(context.tensor, (args, kwargs))
         try:
@@ -134,9 +146,8 @@ class Reader:
 
     def _placeholders(self, step: Step, made: list[Made], operands: list[Value]) -> list[Value]:
         context = self.context
-        if not context.partial:
-            self.unread += [x.path for x in _operands(step) if isinstance(x, Held)]
-            self.unread += [step.name for x in _operands(step) if x is UNHELD]
+        has_weights = any(isinstance(x, Held) or x is UNHELD for x in _operands(step))
+        self.has_unread_weights |= has_weights and not context.partial
         tensors = [x for x in (*operands, *context.partial) if isinstance(x, Tensor)]
         try:
             return [
@@ -200,11 +211,20 @@ class Reader:
 def parameter_uses(runs: Iterable[Run]) -> dict[str, set[Collection[object]]]:
     """Return each parameter's different uses: a function, with the parameters beside it."""
     uses: dict[str, set[Collection[object]]] = collections.defaultdict(set)
-    for step in (step for run in runs for step in run.steps):
+    for step in (step for run in runs for step in _needed_steps(run)):
         paths = [x.path for x in _operands(step) if isinstance(x, Held)]
         for path in paths:
             uses[path].add((step.name, *paths))
     return uses
+
+
+def _needed_steps(run: Run) -> Iterator[Step]:
+    """Yield those behind the outputs. `weight.data.new(...)`, for one, uses no weight."""
+    needed = {x for x in leaves(run.outputs) if isinstance(x, Made)}
+    for step in reversed(run.steps):
+        if step.name not in ("data", "detach") or step.outputs in needed:
+            needed.update(x for x in _operands(step) if isinstance(x, Made))
+            yield step
 
 
 def _operands(step: Step) -> list[Any]:

@@ -62,16 +62,44 @@ def _get_item(c: Context, x: Value, key: Any) -> Value:
         return _one_for_each_row(x, parts[1:])
     if isinstance(x, Tensor) and x in c.stacked and type(parts[0]) is int:
         x, parts = c.stacked[x][parts[0]], parts[1:]
-    if all(map(_is_plain, parts)) and ... in parts:
-        gap = parts.index(...)
-        parts[gap : gap + 1] = [slice(None)] * (x.ndim - len(parts) + 1)
-    if not all(type(part) in (int, slice) for part in parts):
+    if not all(map(_is_plain, parts)):
         return ops.get_item(x, tuple(parts))
-    parts += [slice(None)] * (x.ndim - len(parts))
+    parts = _for_each_axis(parts, x.ndim)
     source, order = source_of(x)
     kept = [axis for axis, part in zip(order, parts, strict=True) if isinstance(part, slice)]
     found = ops.get_item(source, tuple(parts[order.index(axis)] for axis in range(x.ndim)))
     return c.views.transposed(found, [sorted(kept).index(axis) for axis in kept])
+
+
+def _set_item(c: Context, x: Value, key: Any, value: Value) -> Value:
+    """Return a tensor with other values in some places."""
+    if getattr(key, "dtype", None) == "bool" and key.ndim == x.ndim and not dims_of(value):
+        return ops.where(key, value, x)
+    parts = list(key) if isinstance(key, tuple) else [key]
+    if not all(map(_is_plain, parts)):
+        raise SettingError("dualfit writes only to slices, or by a whole mask; use torch.where")
+    parts = _for_each_axis(parts, x.ndim)
+    lengths = c.lengths(dims_of(_get_item(c, x, tuple(parts))))
+    dropped = [axis for axis, part in enumerate(parts) if isinstance(part, int)]
+    spread = ops.expand_dims(ops.broadcast_to(value, lengths), dropped)
+    is_written = np.ones([1] * x.ndim, bool)
+    for axis, (part, length) in enumerate(zip(parts, dims_of(x), strict=True)):
+        if part == slice(None):
+            continue
+        if not isinstance(length, int):
+            raise SettingError("it writes to some of the rows; keep the batch whole")
+        sources = np.full(length, -1)
+        sources[part] = np.arange(np.size(sources[part])).reshape(np.shape(sources[part]))
+        spread = spread if axis in dropped else ops.take(spread, np.maximum(sources, 0), axis)
+        is_written = is_written & (sources >= 0).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return ops.where(is_written, ops.cast(spread, c.step.outputs.dtype), x)
+
+
+def _for_each_axis(parts: list[Any], axes: int) -> list[Any]:
+    """Spell out what a key of numbers and slices leaves to `...`, or leaves unsaid."""
+    gap = parts.index(...) if ... in parts else len(parts)
+    before, after = parts[:gap], parts[gap + 1 :]
+    return [*before, *[slice(None)] * (axes - len(before) - len(after)), *after]
 
 
 def _is_plain(part: Any) -> bool:
@@ -148,6 +176,17 @@ def _roll(c: Context, x: Value, shifts: Any, dims: Any) -> Value:
     return x
 
 
+def _pixel_shuffle(c: Context, x: Value, upscale_factor: int) -> Value:
+    def shuffle(image: Value) -> Value:
+        _, height, width, channels = image.shape
+        filters, times = channels // upscale_factor**2, upscale_factor
+        cells = ops.reshape(image, (-1, height, width, filters, times, times))
+        rows = ops.transpose(cells, (0, 1, 4, 2, 5, 3))
+        return ops.reshape(rows, (-1, height * times, width * times, filters))
+
+    return c.channels_last(shuffle, x)
+
+
 _RESHAPES = "view reshape flatten unflatten squeeze unsqueeze view_as reshape_as ravel"
 STEPS: dict[str, Callable[..., Tree]] = {
     **dict.fromkeys(_RESHAPES.split(), _reshape),
@@ -164,6 +203,8 @@ STEPS: dict[str, Callable[..., Tree]] = {
     "hstack": lambda c, tensors: ops.hstack(tensors),
     "stack": lambda c, tensors, dim=0: ops.stack(tensors, dim),
     "getitem": _get_item,
+    "setitem": _set_item,
+    "pixel_shuffle": _pixel_shuffle,
     "select": _along,
     "narrow": lambda c, x, dim, start, length: _along(
         c, x, dim, slice(start, start + length or None)

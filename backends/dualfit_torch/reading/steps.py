@@ -1,7 +1,7 @@
 """Running torch code, and noting each call that it makes on what comes from its arguments."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,10 @@ from torch.overrides import TorchFunctionMode
 
 from dualfit.graph.checks import Array, Shape
 from dualfit.graph.trees import Tree, leaves, map_leaves
+from dualfit.porting.obstacles import unconvertible
 from dualfit_torch import standalone
+
+ROW_COUNTS = (3, 5)
 
 # These tell of a tensor, or make another like it, without reading its values.
 _BLIND = (
@@ -22,7 +25,12 @@ _BLIND = (
     "repr format hash grad_fn is_leaf zeros_like ones_like full_like empty_like new_zeros new_ones "
     "new_full new_empty new_tensor new use_cudnn_rnn_flatten_weight cudnn_is_acceptable"
 )
-_RANDOM = ("randn", "rand")
+# These replace a tensor's values by random ones, so what it held does not matter.
+_FILLS = ("bernoulli_", "uniform_", "normal_", "random_", "exponential_")
+_DRAWS = (
+    "rand randn rand_like randn_like randint randint_like randperm bernoulli normal multinomial"
+)
+_RANDOM = (*_FILLS, *_DRAWS.split(), "dropout")
 # torch has functions of these names too, with other arguments than those in torch.nn.functional.
 _TWO_FORMS = ("batch_norm", "instance_norm", "group_norm", "embedding", "dropout", "layer_norm")
 
@@ -62,6 +70,13 @@ UNHELD = Untraceable(
     "it has a weight, but the module does not hold it, so no optimizer trains it and no checkpoint "
     "has it. Make it in __init__, and keep a list of layers in an nn.ModuleList"
 )
+_UNSEEN_WRITE = Untraceable(
+    "it changes a weight, or changes a tensor behind autograd's back; compute a new tensor, and to "
+    "pass the gradient straight through, write x + (changed - x).detach()"
+)
+_LEFT_BY_FORWARD = Untraceable(
+    "it reads a tensor that the forward left on the module; return that as one more output"
+)
 
 
 @dataclass
@@ -89,12 +104,19 @@ class Run:
     own_gradients: list[str] = field(default_factory=list)  # the autograd Functions that it used
 
 
-class Recorder(TorchFunctionMode):
-    """Records calls of some code. `paths` names the parameters and the buffers, by their ids."""
+Runs = tuple[Run, Run]  # of the same code, with each of the ROW_COUNTS
 
-    def __init__(self, paths: Mapping[int, str], watch: Callable[[Tensor], None] | None = None):
+
+class Recorder(TorchFunctionMode):
+    """Records calls of some code. `paths` names the parameters and the buffers, by their ids.
+
+    The tensors whose ids are `out_of_bounds` are the user's own, which no call may reach.
+    """
+
+    def __init__(self, paths: Mapping[int, str], out_of_bounds: Collection[int] = ()) -> None:
         super().__init__()
-        self._paths, self._watch = paths, watch
+        self._paths, self._out_of_bounds = paths, out_of_bounds
+        self._unseen: set[torch.UntypedStorage] = set()  # where autograd would miss a change
         self._made: dict[int, tuple[Tensor, Made, int]] = {}  # with the tensor's version then
         self._earlier: dict[int, Any] = {}  # the same, of past runs
         self._run, self._count = Run(None), 0
@@ -116,13 +138,28 @@ class Recorder(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, _name_of(func)
         tensors = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
+        is_blind = name in _BLIND.split()
+        if not is_blind and any(id(x) in self._out_of_bounds for x in tensors):
+            why = "it reaches the module's weights other than through self; use self"
+            raise unconvertible("the forward", why)
         matters = name in _RANDOM or any(map(self._is_followed, tensors))
-        if self._is_paused or not matters or name in _BLIND.split():
+        if self._is_paused or is_blind or not matters:
             return func(*args, **kwargs)
-        operands = map_leaves(self._operand, (args, kwargs))
+        operands = map_leaves(self._operand, (args[1:] if name in _FILLS else args, kwargs))
+        versions = [x._version for x in tensors[:1]]
         result = func(*args, **kwargs)
+        if name in ("data", "detach") and args[0].requires_grad:
+            self._unseen.add(args[0].untyped_storage())
+        if versions != [x._version for x in tensors[:1]] and self._is_unseen(tensors[0]):
+            operands = (_UNSEEN_WRITE, *operands[0][1:]), operands[1]
         self._add(name, operands, args[0] if name == "setitem" else result)
         return result
+
+    def _is_unseen(self, written: Tensor) -> bool:
+        """Whether autograd takes no account of a change to a tensor that matters to it."""
+        if written.requires_grad:
+            return not torch.is_grad_enabled()
+        return written.untyped_storage() in self._unseen
 
     def _add(self, name: str, operands: Tree, result: Tree) -> None:
         args, kwargs = operands
@@ -140,8 +177,6 @@ class Recorder(TorchFunctionMode):
         made = Made(self._count, tuple(x.shape), str(x.dtype).removeprefix("torch."))
         if not isinstance(x, nn.Parameter):  # which a cast that changes nothing returns itself
             self._made[id(x)] = (x, made, x._version)
-        if self._watch:
-            self._watch(x)
         return made
 
     def _operand(self, x: Any) -> Any:
@@ -157,6 +192,8 @@ class Recorder(TorchFunctionMode):
             )
         if id(x) in self._earlier:
             return Untraceable("it reads a tensor kept from an earlier call; pass that as an input")
+        if not x.is_leaf:
+            return _LEFT_BY_FORWARD
         if not isinstance(x, nn.Parameter):
             return Fixed(as_array(x), self._paths.get(id(x)))
         if id(x) in self._paths:
@@ -204,6 +241,8 @@ def as_array(tensor: Tensor) -> Array:
 
 def _name_of(func: Any) -> str:
     """Return one name for a function, its method, its operator and its form that works in place."""
+    if func.__name__ in _FILLS:
+        return str(func.__name__)
     name = str(func.__self__.__name__ if func.__name__ == "__get__" else func.__name__).strip("_")
     is_other_form = name in _TWO_FORMS and func is not getattr(functional, name)
     return f"torch.{name}" if is_other_form else name

@@ -26,7 +26,8 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[[], nn.Module]] = {
 def stock_loss(loss: Any, output: Tensor) -> losses.Loss | None:
     """Return the built-in loss that does just what one of torch's does to an output, if any."""
     ours = loss if isinstance(loss, standalone.KerasLoss) else None
-    base: Any = ours.base if ours else _FUNCTIONS.get(loss, lambda: loss)()
+    modules = [kind() for function, kind in _FUNCTIONS.items() if function is loss]
+    base: Any = ours.base if ours else next(iter(modules), loss)
     kind, last = type(base), last_activation(output)
     if kind not in _FUNCTIONS.values() or not _is_plain(base):
         return None

@@ -7,6 +7,7 @@ from dualfit.errors import SettingError
 from dualfit.graph import checks
 from dualfit.graph.trees import leaves
 from dualfit.layers import BatchNormalization
+from dualfit.layers.augmentation import Augmentation
 from dualfit.losses.probabilistic import Categorical, Crossentropy
 from dualfit.porting.diagnosis import structure
 from dualfit.porting.diagnosis.advice import Adviser
@@ -45,7 +46,7 @@ def diagnose(
         finding = Finding("unsupported", f"The module cannot be followed. {error}", REBUILD)
         return Diagnosis([finding], None, None, ["Nothing else was compared.", UNSEEN])
     verdict = run_both(port, steps)
-    theirs = pieces_of(port.reading.graph, links=port.reading.links)
+    theirs = pieces_of(port.reading.graph, port.ranks, links=port.reading.links)
     adviser = Adviser(list(theirs))
     findings = [*_networks(port, theirs, adviser), *_training(port)]
     findings = that_matter(port, findings, verdict)
@@ -57,7 +58,7 @@ def diagnose(
 def _networks(port: Port, theirs: list[Piece], adviser: Adviser) -> Iterator[Finding]:
     inner = inner_graphs(port.keras)
     graph = inner[port.keras.model]
-    ours = pieces_of(graph, inner)
+    ours = pieces_of(graph, port.ranks, inner)
     yield from structure.compare_softmaxes(ours, theirs)
     yield from _modes(port, theirs)
     # A cross-entropy squashes logits itself, so the networks are compared up to their logits.
@@ -125,5 +126,7 @@ def _caveats(port: Port) -> Iterator[str]:
             "torch's batch norm tracks the unbiased variance, n / (n - 1) of Keras's for batches "
             "of n. That leaves training alone and shifts predictions a little."
         )
+    if any(isinstance(layer, Augmentation) for layer in port.keras.model.all_layers()):
+        yield "Keras's layers that augment images were not compared; torch leaves that to a loader."
     if port.training.has_hooks:
         yield "The optimizer's own step hooks were not run."

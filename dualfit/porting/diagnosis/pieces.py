@@ -13,17 +13,22 @@ from dualfit.graph.tensors import Node
 from dualfit.graph.trees import leaves
 from dualfit.layers import (
     Activation,
+    BatchNormalization,
     Bidirectional,
     Conv1D,
     Conv2D,
     DepthwiseConv1D,
     DepthwiseConv2D,
+    GroupNormalization,
     Layer,
+    LayerNormalization,
+    PReLU,
     SeparableConv1D,
     SeparableConv2D,
     TimeDistributed,
 )
 from dualfit.layers.activations import nonlinearity_of
+from dualfit.layers.augmentation import Augmentation
 from dualfit.layers.builtin import BuiltIn
 from dualfit.layers.regularization import Noise
 from dualfit.layers.windows import Ends
@@ -31,6 +36,7 @@ from dualfit.porting.blueprint import Blueprint, torch_converter
 from dualfit.porting.holders import depths_in, in_common_order
 from dualfit.porting.readings import Link
 
+_NORMS = (BatchNormalization, GroupNormalization, LayerNormalization)
 _ACTIVATION_OPS = ("relu", "tanh", "sigmoid", "gelu", "silu", "selu", "softplus", "softmax")
 
 
@@ -57,6 +63,18 @@ class Piece(NamedTuple):
             return "activation"
         kind = type(self.layer).__name__.removeprefix("Depthwise").removeprefix("Spatial")
         return "Dropout" if kind.startswith("Dropout") else kind
+
+    @property
+    def has_bias(self) -> bool:
+        """Whether it is a Dense or a convolution with a bias."""
+        is_plain = self.family == "Dense" or hasattr(self.layer, "window")
+        return is_plain and bool(self.layer.settings.get("use_bias"))
+
+    @property
+    def drops_channels(self) -> bool:
+        """Whether it is dropout in which many values share one fate."""
+        is_spatial = type(self.layer).__name__.startswith("Spatial")
+        return is_spatial or 1 in (self.layer.settings.get("noise_shape") or ())
 
     @property
     def signature(self) -> object:
@@ -94,10 +112,16 @@ class Piece(NamedTuple):
 
 
 def pieces_of(
-    graph: Graph, inner: Mapping[Any, Graph] = {}, links: Mapping[Node, Link] = {}
+    graph: Graph,
+    ranks: Mapping[Layer, int],
+    inner: Mapping[Any, Graph] = {},
+    links: Mapping[Node, Link] = {},
 ) -> list[Piece]:
-    """List a graph's, where `inner` has the graphs of the models and the code within it."""
-    found = list(_pieces(graph, inner, links))
+    """List a graph's, where `inner` has the graphs of the models and the code within it.
+
+    Of two branches that are as deep, the first is that whose layers come first in `ranks`.
+    """
+    found = list(_pieces(graph, ranks, inner, links))
     for n in range(len(found) - 1):
         first, second = found[n : n + 2]
         is_rectifier = second.function and second.function.name in ("relu", "leaky_relu")
@@ -114,13 +138,19 @@ def inner_graphs(blueprint: Blueprint) -> dict[Any, Graph]:
 
 
 def _pieces(
-    graph: Graph, inner: Mapping[Any, Graph], links: Mapping[Node, Link]
+    graph: Graph, ranks: Mapping[Layer, int], inner: Mapping[Any, Graph], links: Mapping[Node, Link]
 ) -> Iterator[Piece]:
     def kernels(node: Node) -> int:
         weights = node.operation.weights if isinstance(node.operation, Layer) else ()
         return sum("kernel" in weight.name for weight in weights)
 
-    for node in in_common_order(graph, depths_in(graph, kernels)):
+    latest: dict[Any, int] = {}
+    for node in graph.nodes:
+        parts = node.operation.all_layers() if isinstance(node.operation, Layer) else []
+        before = [latest.get(x.node, 0) for x in node.inputs]
+        latest[node] = max([0, *before, *(ranks.get(part, 0) for part in parts)])
+    depths = {node: (depth, -latest[node]) for node, depth in depths_in(graph, kernels).items()}
+    for node in in_common_order(graph, depths):
         layer, link = node.operation, links.get(node)
         layer = layer.layer if isinstance(layer, TimeDistributed) else layer
         name = link.name if link else str(layer.name)
@@ -128,11 +158,11 @@ def _pieces(
             if op_name(node) in _ACTIVATION_OPS and not links:
                 yield Piece(Activation(name), name, node, None, Nonlinearity.named(name))
         elif layer in inner:
-            yield from _pieces(inner[layer], inner, links)
+            yield from _pieces(inner[layer], ranks, inner, links)
         else:
             if isinstance(layer, SeparableConv1D | SeparableConv2D):
                 yield from (Piece(half, name, node, link) for half in _halves(layer))
-            elif _does_more_than_activate(layer):
+            elif _does_more_than_activate(layer, node):
                 yield Piece(layer, name, node, link)
             if function := nonlinearity_of(layer) or _own_activation(layer):
                 yield Piece(_alone(layer), name, node, link, function)
@@ -149,14 +179,14 @@ def _halves(layer: SeparableConv1D | SeparableConv2D) -> tuple[Layer, Layer]:
     return apart, mixing
 
 
-def _does_more_than_activate(layer: Layer) -> bool:
+def _does_more_than_activate(layer: Layer, node: Node) -> bool:
     if isinstance(layer, Noise):
-        return layer.acts_in_training() and "Dropout" in type(layer).__name__
-    is_stock = isinstance(layer, BuiltIn | Bidirectional)
-    has_weights = any(not weight.is_statistic for weight in layer.weights)
-    name = type(layer).__name__
-    pools = "Pooling" in name and not name.startswith("Global")  # a port may take a mean instead
-    return is_stock and name != "PReLU" and (has_weights or pools or "Normalization" in name[1:])
+        return layer.acts_in_training() and not isinstance(layer, Augmentation)
+    if not isinstance(layer, BuiltIn | Bidirectional) or isinstance(layer, PReLU):
+        return False
+    if "Pooling" in type(layer).__name__:  # of a whole image, a port may take a mean instead
+        return hasattr(layer, "window") and set(node.outputs.shape[1:-1]) != {1}
+    return isinstance(layer, _NORMS) or any(not weight.is_statistic for weight in layer.weights)
 
 
 def _own_activation(layer: Layer) -> Nonlinearity | None:

@@ -4,7 +4,10 @@ from typing import Any
 
 from dualfit import regularizers
 from dualfit.errors import SettingError
+from dualfit.graph.lowering import find_noise
 from dualfit.graph.trees import leaves
+from dualfit.layers import Layer
+from dualfit.layers.augmentation import Augmentation
 from dualfit.models.blueprint import blueprint_of
 from dualfit.porting.blueprint import torch_converter
 from dualfit.porting.diagnosis.data import Data
@@ -46,7 +49,7 @@ class Port:
         self.data.take_targets(y, self.reading.moved_outputs(graph.outputs))
         self.training = converter.read_training(*parts, self.reading)
         holders = learning(holders_of(graph, model.all_layers()))
-        self.pairing = pairing(holders, holders_in(self.reading))
+        self.pairing = pairing(holders, holders_in(self.reading, graph))
         # The values that would give the module Keras's weights, by path.
         self.start = self.reading.arrays_with(
             self.pairing.values(), converter.arrays_of(self.module)
@@ -56,6 +59,26 @@ class Port:
     def outputs(self) -> list[Any]:
         """The module's, as symbolic tensors."""
         return leaves(self.reading.graph.outputs)
+
+    @property
+    def ranks(self) -> dict[Layer, int]:
+        """One number for each two layers that stand for each other."""
+        pairs = enumerate(self.pairing.pairs, 1)
+        return {holder.layer: rank for rank, pair in pairs for holder in pair}
+
+    @property
+    def predicts_at_random(self) -> bool:
+        """Whether the Keras model draws random numbers even in inference, as by sampling."""
+        return bool(find_noise(self.keras.trace(False, lambda *_: True)))
+
+    @property
+    def has_other_noise(self) -> bool:
+        """Whether either side trains with random numbers that cannot be turned off."""
+
+        def keeps(layer: Any, training: bool) -> bool:
+            return not isinstance(layer, Augmentation)
+
+        return self.reading.draws_noise or bool(find_noise(self.keras.trace(True, keeps)))
 
     @property
     def decay_is_penalty(self) -> bool:

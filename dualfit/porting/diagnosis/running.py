@@ -26,24 +26,22 @@ class Verdict(NamedTuple):
     step: int | None
     layer: str | None
     text: str
-    predicts_alike: bool = True
+    predicts_alike: bool | None = True  # None if that is not known
     has_same_loss: bool = True
 
 
 def run_both(port: Port, steps: int) -> Verdict:
     """Compare the predictions; and if those agree, some steps of training."""
+    if port.predicts_at_random:
+        return Verdict(
+            None, None, "They were not run side by side, as they predict at random.", None
+        )
     try:
         if found := _first_difference(port):
             return Verdict(
                 1, found.layer, f"From the same weights, the runs part at step 1, {found}.", False
             )
-        if port.keras_obstacles or not port.pairing.is_whole:
-            why = "some of their weights could not be matched"
-            why = (
-                "the Keras model has parts that dualfit cannot copy"
-                if port.keras_obstacles
-                else why
-            )
+        if why := _why_not_trained(port):
             return Verdict(None, None, f"They predict alike. Training was not run, as {why}.")
         gaps = _train(port, steps)
     except BackendError as error:
@@ -54,6 +52,14 @@ def run_both(port: Port, steps: int) -> Verdict:
         return Verdict(None, None, gaps.verdict())
     text = f"From the same weights, t{gaps.verdict()[1:]}"
     return Verdict(gaps.first_divergence, gaps.layer, text, True, gaps.loss[0] <= gaps.tolerance)
+
+
+def _why_not_trained(port: Port) -> str | None:
+    if port.keras_obstacles:
+        return "the Keras model has parts that dualfit cannot copy"
+    if not port.pairing.is_whole:
+        return "some of their weights could not be matched"
+    return "it draws random numbers besides dropout's" if port.has_other_noise else None
 
 
 def _first_difference(port: Port) -> Difference | None:
@@ -99,10 +105,12 @@ def _tolerance(port: Port) -> float | None:
     is_rounded |= {"Rescaling", "UpSampling2D", "MultiHeadAttention"} & {
         own.type_name for own in layers
     }
+    has_penalty = any(layer.activity_regularizer for layer in layers)
     operands = (operand for node in port.reading.graph.nodes for operand in node.operands)
     has_constants = any(isinstance(operand, np.ndarray) for operand in operands)
     carried = port.keras.step or has_constants or any(isinstance(x, Normalization) for x in layers)
-    return ROUNDED if is_rounded or (carried and port.reading.dtype == "float32") else None
+    inherits = carried and port.reading.dtype == "float32"
+    return ROUNDED if is_rounded or has_penalty or inherits else None
 
 
 def _not_compared(port: Port) -> set[Variable]:

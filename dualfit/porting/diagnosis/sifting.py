@@ -11,6 +11,11 @@ _OF_LINING_UP = {"missing_layer", "extra_layer", "different_layer"}
 _OF_LINING_UP |= {"missing_activation", "extra_activation", "different_activation"}
 # These would show in the runs. If they do not, they are only other ways to say the same.
 _VISIBLE = _OF_LINING_UP | {"softmax_axis", "padding"}
+_CHANGE_PREDICTIONS = _VISIBLE | {"batch_first", "bias", "relu_ceiling"}
+_USUAL_CAUSES = (
+    "Look there for the order of a cat, a reshape in place of a permute, a skip that is left out, "
+    "or out[:, -1] of a bidirectional module, whose backward half has then seen one step."
+)
 
 
 def that_matter(port: Port, findings: list[Finding], verdict: Verdict) -> list[Finding]:
@@ -18,8 +23,8 @@ def that_matter(port: Port, findings: list[Finding], verdict: Verdict) -> list[F
     idle = _idle_kinds(port, findings, verdict)
     kept = [*port.reading.slips.values(), *(own for own in findings if own.kind not in idle)]
     kinds = {finding.kind for finding in kept}
-    is_unexplained = not verdict.predicts_alike and not kinds & {*_VISIBLE, "batch_first"}
-    if (unread := _unread(port)) and (is_unexplained or port.reading.unread):
+    is_unexplained = verdict.predicts_alike is False and not kinds & _CHANGE_PREDICTIONS
+    if (unread := _unread(port)) and (is_unexplained or port.reading.has_unread_weights):
         kept.append(Finding("unsupported", f"{verdict.text} {unread}", REBUILD, verdict.layer))
     if _has_own_loss(port) and not verdict.has_same_loss and "regularizer" not in kinds:
         losses = ", ".join(str(head.loss) for head in port.keras.heads if head.loss)
@@ -28,7 +33,8 @@ def that_matter(port: Port, findings: list[Finding], verdict: Verdict) -> list[F
     if verdict.step and not kept:
         kept = list(_unread_training(port))
     if (verdict.step and not kept) or (is_unexplained and not _may_change_predictions(kept)):
-        kept.append(Finding("unexplained", verdict.text, REBUILD, verdict.layer))
+        hint = f" {_USUAL_CAUSES}" if is_unexplained else ""
+        kept.append(Finding("unexplained", verdict.text + hint, REBUILD, verdict.layer))
     return kept
 
 

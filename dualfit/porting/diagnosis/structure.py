@@ -7,6 +7,7 @@ import numpy as np
 
 from dualfit.graph.trees import leaves
 from dualfit.layers import BatchNormalization, GroupNormalization, LayerNormalization
+from dualfit.layers.regularization import Noise
 from dualfit.losses import Loss
 from dualfit.losses.probabilistic import Crossentropy
 from dualfit.porting.diagnosis.advice import Adviser
@@ -69,8 +70,7 @@ def compare_softmaxes(ours: list[Piece], theirs: list[Piece]) -> Iterator[Findin
         assert link
         if isinstance(axis, int) and len(link.axes) == len(own.shape) + 1:
             wanted, found = link.axes.index(axis % len(link.axes)), link.axes.index(link.axis)
-            fix = f"{submodule(link.name)}.dim = {wanted}"
-            fix = fix if link.module is not None else f"# in forward, give {link.name} dim={wanted}"
+            fix = link.fix("dim", wanted)
             what = f"The softmax of layer {own.name!r} needs dim={wanted} in torch, not {found}."
             if wanted != found:
                 yield Finding("softmax_axis", what, fix, own.name, wanted, found)
@@ -94,21 +94,29 @@ def compare_pieces(ours: list[Piece], theirs: list[Piece], adviser: Adviser) -> 
                 yield _missing(piece, before, next(iter(theirs), None), adviser)
                 continue
             right, before = [other for other in right if other is not twin], twin
-            what = f"Keras has {piece} where torch has {twin}."
-            if {getattr(own.function, "name", None) for own in (piece, twin)} == {"leaky_relu"}:
-                what += f" {_LEAKY_DEFAULTS}"
             fix = adviser.replace(twin, piece, is_uniform and bool(piece.function))
-            slopes = (own.function and own.function.slope for own in (piece, twin))
-            yield Finding(f"different_{_noun(piece)}", what, fix, piece.name, *slopes)
+            yield _different(piece, twin, fix)
         for piece in right:
             kind = "dropout_rate" if piece.family == "Dropout" else f"extra_{_noun(piece)}"
             what = f"torch has {piece}; Keras has nothing there."
             yield Finding(kind, what, adviser.replace(piece, None), piece.name)
 
 
+def _different(ours: Piece, theirs: Piece, fix: str) -> Finding:
+    what, a, b = f"Keras has {ours} where torch has {theirs}.", ours.function, theirs.function
+    if not (a and b):
+        return Finding("different_layer", what, fix, ours.name)
+    is_relu = {a.name, b.name} <= {"relu", "bounded_relu"}
+    if is_relu and (a.slope, a.threshold) == (b.slope, b.threshold):  # only large values show it
+        return Finding("relu_ceiling", what, fix, ours.name, a.ceiling, b.ceiling)
+    if a.name == b.name == "leaky_relu":
+        what += f" {_LEAKY_DEFAULTS}"
+    return Finding("different_activation", what, fix, ours.name, a.slope, b.slope)
+
+
 def _missing(piece: Piece, before: Piece | None, first: Piece | None, adviser: Adviser) -> Finding:
     place = f"after {before}" if before else "at the start"
-    kind = "dropout_rate" if piece.family == "Dropout" else f"missing_{_noun(piece)}"
+    kind = "dropout_rate" if isinstance(piece.layer, Noise) else f"missing_{_noun(piece)}"
     fix = adviser.insert(piece, before or first, before is not None)
     return Finding(kind, f"Keras has {piece}; torch has nothing {place}.", fix, piece.name)
 
@@ -122,14 +130,25 @@ def _compare_settings(ours: Piece, theirs: Piece, adviser: Adviser) -> Iterator[
     assert link
 
     def setting(kind: str, what: str, attribute: str, a: float, b: float) -> Iterator[Finding]:
-        fix = f"{submodule(link.name)}.{attribute} = {a}"
-        fix = fix if link.module is not None else f"# in forward, give {link.name} {attribute}={a}"
         if differ(a, b):
-            yield Finding(kind, f"{where} {what}.", fix, ours.name, a, b)
+            yield Finding(kind, f"{where} {what}.", link.fix(attribute, a), ours.name, a, b)
 
     if ours.family == "Dropout":
         a, b = k.settings["rate"], t.settings["rate"]
         yield from setting("dropout_rate", f"drops {a:g} in Keras and {b:g} in torch", "p", a, b)
+        if ours.drops_channels != theirs.drops_channels:
+            kinds = ("whole channels", "single values")[:: 1 if ours.drops_channels else -1]
+            what = f"{where} drops {kinds[0]} in Keras, and torch's {theirs} {kinds[1]}."
+            yield Finding("dropout_rate", what, adviser.replace(theirs, ours), ours.name)
+    if ours.family == "MultiHeadAttention":
+        a, b = k.settings["dropout"], t.settings["dropout"]
+        what = f"drops {a:g} of its scores in Keras and {b:g} in torch"
+        yield from setting("dropout_rate", what, "dropout", a, b)
+    if (has_bias := ours.has_bias) != theirs.has_bias:
+        what = f"{where} has {'a' if has_bias else 'no'} bias in Keras, unlike torch's {theirs}."
+        yield Finding(
+            "bias", what, adviser.replace(theirs, ours), ours.name, has_bias, not has_bias
+        )
     if isinstance(k, BatchNormalization) and isinstance(t, BatchNormalization) and k.trainable:
         a, b = round(1 - k.momentum, 15), round(1 - t.momentum, 15)
         what = f"has momentum {k.momentum:g} in Keras, the share kept; torch's is the share "

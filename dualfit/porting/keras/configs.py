@@ -40,8 +40,9 @@ def model_of(entry: Any, origin: Origin, **settings: Any) -> Model:
             "the model", "Keras 1 wrote it; open it with Keras 2.2, and save it again"
         )
     entries = list(_all_entries(entry, 0))
-    for own in entries if origin.version.major >= 3 else ():
-        _mark_op(own, origin)
+    if origin.version.major >= 3:
+        for own in entries:
+            _mark_op(own, origin)
     if len(entries) > MAX_NODES or sum(not _is_op(own) for own in entries) > MAX_LAYERS:
         raise unconvertible("the model", f"it has more than the limit of {MAX_LAYERS:,} layers")
     if entry["class_name"] not in _MODELS and not _has_graph(entry):
@@ -196,10 +197,9 @@ class _Builder:
         if sum(map(len, calls.values())) > MAX_NODES:
             raise SettingError(f"A model can make {MAX_NODES:,} calls of layers and ops at most.")
         inputs, outputs = (_ends(config[key]) for key in ("input_layers", "output_layers"))
-        for leaf in leaves(outputs) if self.origin.version.major >= 3 else ():
-            if (
-                entries[leaf.layer]["class_name"] == "Functional" and leaf.call
-            ):  # only here it counts from 1
+        for leaf in leaves(outputs):  # only here does Keras 3 count a model's calls from 1
+            is_model = entries[leaf.layer]["class_name"] == "Functional"
+            if is_model and leaf.call and self.origin.version.major >= 3:
                 leaf.call -= 1
         _renumber(leaves([list(calls.values()), outputs]), calls)
         results = {(name, 0): [own] for name, own in by_name.items() if not callable(own)}

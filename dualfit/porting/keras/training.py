@@ -157,5 +157,6 @@ def take_state(
             raise SettingError("it holds NaN or infinity")
     if arrays and not arrays[0].ndim:
         optimizer.step_count = checks.whole(0, 2**53)("its count of steps", int(arrays[0]))
-    for weight, own in zip(trained, by_weight, strict=True) if slots else ():
-        optimizer.set_slots(weight, np.stack(own).astype(np.float64) - optimizer.slot_start)
+    if slots:
+        for weight, own in zip(trained, by_weight, strict=True):
+            optimizer.set_slots(weight, np.stack(own).astype(np.float64) - optimizer.slot_start)
