@@ -19,6 +19,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_WIDTH = 2**20
+MAX_SHAPE_VALUES = 2**22  # such as a colour image of 1,024 by 1,024
 
 # Keras arguments that dualfit has no use for, and what to do instead.
 _INSTEAD = {
@@ -124,8 +125,8 @@ def shape(label: str, value: Any) -> Shape:
     if not isinstance(value, list | tuple) or len(value) > 8:
         raise refuse(label, "the shape of one row, such as (4,)", value)
     sizes = tuple(count(f"Each size in {label}", size) for size in value)
-    if math.prod(sizes) > MAX_WIDTH:
-        raise refuse(label, f"a shape of at most {MAX_WIDTH:,} values", value)
+    if math.prod(sizes) > MAX_SHAPE_VALUES:
+        raise refuse(label, f"a shape of at most {MAX_SHAPE_VALUES:,} values", value)
     return sizes
 
 

@@ -14,7 +14,7 @@ from dualfit.errors import SettingError
 from dualfit.graph.checks import Shape, refuse
 
 MAX_RANK = 9
-MAX_ROW_VALUES = 2**24  # such as an image of 512 by 512 in 64 channels
+MAX_ROW_VALUES = 2**26  # such as an image of 1,024 by 1,024 in 64 channels
 MAX_VALUES = 2**28  # in a tensor that has no axis of rows
 
 
