@@ -15,10 +15,10 @@ from dualfit.models.blueprint import blueprint_of
 from dualfit.models.loading import load
 from dualfit.porting.blueprint import torch_converter
 from dualfit.porting.checking import port_examples
-from dualfit.porting.holders import Holder, holders_of
+from dualfit.porting.holders import Holders, holders_of
 from dualfit.porting.keras.objects import Conversion, is_a
 from dualfit.porting.obstacles import UnconvertibleError
-from dualfit.porting.pairing import holders_in, learning, pairing
+from dualfit.porting.pairing import holders_in, pairing
 from dualfit.saving import checkpoint
 from dualfit.saving.files import check_path
 
@@ -28,9 +28,8 @@ _MODULE = "torch.nn.modules.module.Module"
 class Side(NamedTuple):
     """The source or the target. `write` gives it new values."""
 
-    holders: list[Holder]
+    holders: Holders
     write: Callable[[Mapping[Variable, Array]], None]
-    graph: Graph | None = None  # a torch module has none
     unplaced: Set[str] = frozenset()  # a module's tensors that are in no layer that predicts
 
 
@@ -48,7 +47,7 @@ def copy_weights(source: Any, target: Any, *, example: Any = None) -> None:
     """
     named = {"source": source, "target": target}
     sides = {label: _side(label, own) for label, own in named.items() if not _is_module(own)}
-    other = next((side.graph for side in sides.values()), None)
+    other = next((side.holders.graph for side in sides.values()), None)
     with_module = len(sides) < len(named)
     if example is not None and not with_module:
         raise SettingError("example is the input of a torch module; leave it out.")
@@ -56,7 +55,7 @@ def copy_weights(source: Any, target: Any, *, example: Any = None) -> None:
         label: _module(own, other, example) for label, own in named.items() if _is_module(own)
     }
     each = [sides[label].holders for label in named]
-    found = pairing(*map(learning, each)) if with_module else pairing(*each)
+    found = pairing(*map(Holders.learning, each)) if with_module else pairing(*each)
     found.require_whole("source", "target")
     for pair in found.pairs:
         if lost := pair.lost():
@@ -68,13 +67,16 @@ def copy_weights(source: Any, target: Any, *, example: Any = None) -> None:
     sides["target"].write(found.values())
     if left:
         warn(f"The target's {left[0]!r} is in no layer that predicts, so it was left as it was.")
-    if found.guesses:
+    if found.is_doubtful:
         warn(
-            f"The target has several layers like {found.guesses[0]}, and nothing but their order "
-            "tells which is meant. Compare the predictions, or give the layers the same names."
+            "The two predict differently after the copy. Where their layers are alike, or their "
+            "features are moved about, the copy is a guess; dualfit.diagnose tells where they part."
         )
-    for holder in (own for side in each for own in side if with_module and not learning([own])):
-        warn(f"torch has no layer like {holder.layer.name!r}, so its statistics were not copied.")
+    groups = (own for side in each for own in side.groups)
+    if with_module and (scaling := [own for own in groups if own.kind == "Normalization"]):
+        warn(
+            f"torch has no layer like {scaling[0].layer.name!r}, so its statistics were not copied."
+        )
 
 
 def _copied_by_path(source: Any, target: Any, have: Set[str], want: Set[str]) -> list[str]:
@@ -107,7 +109,7 @@ def _side(label: str, value: Any) -> Side:
 def _model(model: Model, write: Callable[[Mapping[Variable, Array]], None]) -> Side:
     model.ensure_inputs()
     graph = blueprint_of(model.learner, compiled=False).trace(False, lambda *_: True)
-    return Side(holders_of(graph, model.all_layers()), write, graph)
+    return Side(holders_of(graph, model.all_layers()), write)
 
 
 def _file(path: Path, is_target: bool) -> Side:
@@ -159,5 +161,10 @@ def _module(module: Any, other: Graph | None, example: Any) -> Side:
         converter.write_arrays(module, reading.arrays_with(values, converter.arrays_of(module)))
 
     holders = holders_in(reading, other)
-    held = {path for x in holders for w in x.weights.values() for path in reading.sources[w].paths}
+    held = {
+        path
+        for x in holders.groups
+        for w in x.weights.values()
+        for path in reading.sources[w].paths
+    }
     return Side(holders, write, unplaced=converter.arrays_of(module).keys() - held)

@@ -91,7 +91,8 @@ def _check_predictions(reading: Reading) -> None:
         raise unconvertible(
             "the forward",
             f"its steps, made again, give results that are {gap:.1e} away. It must compute from "
-            "its inputs with torch's functions alone, and act in eval as torch's layers do",
+            "its inputs with torch's functions alone, treat any number of rows alike, and act in "
+            "eval as torch's layers do",
         )
 
 

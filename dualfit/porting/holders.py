@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,11 +77,20 @@ class Holder:
         return values.take(way(order), axis) if values.shape[axis] == len(order) else values
 
 
-def holders_of(graph: Graph, layers: Iterable[Layer], moved: Collection[int] = ()) -> list[Holder]:
-    """List those of a traced graph, each after those that feed it.
+class Holders(NamedTuple):
+    """A traced graph, and the groups of its weights, each after those that feed it."""
 
-    The outputs whose places are in `moved` are images with their channels first.
-    """
+    graph: Graph
+    groups: list[Holder]
+    is_order_lost: bool  # see `Orders`
+
+    def learning(self) -> "Holders":
+        """Leave out a Normalization's statistics, which torch has no layer for."""
+        return self._replace(groups=[own for own in self.groups if own.kind != "Normalization"])
+
+
+def holders_of(graph: Graph, layers: Iterable[Layer], moved: Collection[int] = ()) -> Holders:
+    """Find a traced graph's. The outputs whose places are in `moved` have their channels first."""
     ranks = {layer: rank for rank, layer in enumerate(dict.fromkeys(layers))}
     owners = {weight: layer for layer in ranks for weight in layer.own_weights}
     orders, depths = feature_orders(graph, moved), depths_in(graph, _kernels)
@@ -105,7 +114,7 @@ def holders_of(graph: Graph, layers: Iterable[Layer], moved: Collection[int] = (
                     holder.output_order = orders.outputs.get(node)
             by_node[node] = found[key]
     _link(graph, by_node)
-    return [holder for own in found.values() for holder in own]
+    return Holders(graph, [holder for own in found.values() for holder in own], orders.is_lost)
 
 
 def _link(graph: Graph, by_node: dict[Node, list[Holder]]) -> None:

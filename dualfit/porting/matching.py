@@ -2,21 +2,36 @@
 
 import collections
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from dualfit.porting.holders import Holder
 
 
-def matched(
-    sources: list[Holder], targets: list[Holder]
-) -> tuple[dict[Holder, Holder], list[Holder]]:
-    """Return a target for each source that has one, and the sources for which that is a guess."""
+def matchings(sources: list[Holder], targets: list[Holder]) -> Iterator[dict[Holder, Holder]]:
+    """Yield each match of sources to targets that the graphs leave open, the likeliest first."""
     evidence = _Evidence(sources, targets)
+    untried: collections.deque[list[int]] = collections.deque([[]])
+    while untried:
+        choices = untried.popleft()
+        partners, ties = _matched(sources, targets, evidence, choices)
+        yield partners
+        for place in range(len(choices), len(ties)):
+            start = choices + [0] * (place - len(choices))
+            untried.extend([*start, other] for other in range(1, ties[place]))
+
+
+def _matched(
+    sources: list[Holder], targets: list[Holder], evidence: "_Evidence", choices: list[int]
+) -> tuple[dict[Holder, Holder], list[int]]:
+    """Return a target for each source that has one, and the size of each tie on the way.
+
+    `choices` settles the first ties. The rest go by the order of the calls.
+    """
     waiting: dict[Hashable, list[Holder]] = collections.defaultdict(list)
     for target in sorted(targets, key=lambda holder: holder.rank):
         waiting[target.kind, target.shape].append(target)
     partners: dict[Holder, Holder] = {}
-    guesses = []
+    ties, chosen = [], iter(choices)
     # A source in its right place chooses before one that the port lacks, or has elsewhere.
     for must_fit in (True, False):
         for source in sorted(sources, key=lambda holder: (holder.depth, holder.rank)):
@@ -27,11 +42,10 @@ def matched(
             scores = {own: evidence.likeness(source, own, partners) for own in fitting}
             most = max(scores.values())
             best = [own for own in fitting if scores[own] == most]
-            if len({evidence.whole[own] for own in best}) > 1:
-                guesses.append(source)
-            partners[source] = best[0]
-            candidates.remove(best[0])
-    return partners, guesses
+            ties.append(len(best))
+            partners[source] = best[next(chosen, 0)]
+            candidates.remove(partners[source])
+    return partners, ties
 
 
 def _place(holder: Holder) -> Hashable:
@@ -47,7 +61,6 @@ class _Evidence:
         holders = [*sources, *targets]
         self.shapes = _downstream(holders, frozenset())
         self.shared = _downstream(holders, self.uses)
-        self.whole = _downstream(holders, each[0] | each[1])
         names = [sorted(str(x.layer.name) for x in own) for own in (sources, targets)]
         self.has_same_names = names[0] == names[1]
 

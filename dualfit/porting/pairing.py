@@ -1,5 +1,6 @@
 """Finding each of a model's weights in another model of the same network, such as a port."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -11,14 +12,16 @@ from dualfit.graph.context import Trace
 from dualfit.graph.graphs import Graph
 from dualfit.graph.tracing import trace_graph
 from dualfit.graph.variables import Variable
-from dualfit.porting.holders import Holder, holders_of
-from dualfit.porting.matching import matched
+from dualfit.porting.holders import Holder, Holders, holders_of
+from dualfit.porting.matching import matchings
 from dualfit.porting.readings import Reading
+from dualfit.porting.trials import predict_alike
 
 # What a layer acts as if it had, when it lacks a weight.
 NEUTRAL = {"gamma": 1.0, "beta": 0.0, "bias": 0.0}
 NEUTRAL |= {f"{name}_bias": 0.0 for name in ("query", "key", "value", "output")}
 MAX_SHOWN = 5
+MAX_TRIALS = 24
 
 
 class Pair(NamedTuple):
@@ -59,7 +62,7 @@ class Pairing(NamedTuple):
     pairs: list[Pair]
     only_in_source: list[Holder]
     only_in_target: list[Holder]
-    guesses: list[Holder]  # the sources that nothing but their order told from another
+    is_doubtful: bool = False  # if the graphs left it open, and the two then predict differently
 
     @property
     def is_whole(self) -> bool:
@@ -69,7 +72,7 @@ class Pairing(NamedTuple):
     def reversed(self) -> "Pairing":
         """Return it from the target to the source."""
         pairs = [Pair(target, source) for source, target in self.pairs]
-        return Pairing(pairs, self.only_in_target, self.only_in_source, [])
+        return Pairing(pairs, self.only_in_target, self.only_in_source)
 
     def values(self, read: Callable[[Variable], Array] = Variable.numpy) -> dict[Variable, Array]:
         """Return the values for the target's weights, from what `read` gives for the source's."""
@@ -90,26 +93,32 @@ class Pairing(NamedTuple):
             )
 
 
-def pairing(sources: list[Holder], targets: list[Holder]) -> Pairing:
-    """Pair groups of the same kind and shape, by their places in the graph."""
-    partners, guesses = matched(sources, targets)
+def pairing(source: Holders, target: Holders) -> Pairing:
+    """Pair groups of the same kind and shape, by their places in the graph.
+
+    Where those leave a choice, it is the one with which the two predict alike.
+    """
+    ways = itertools.islice(matchings(source.groups, target.groups), MAX_TRIALS)
+    trials = [_of(source.groups, target.groups, partners) for partners in ways]
+    is_sure = len(trials) == 1 and not (source.is_order_lost or target.is_order_lost)
+    if is_sure or not trials[0].is_whole:
+        return trials[0]
+    alike = (own for own in trials if predict_alike(source.graph, target.graph, own.values()))
+    return next(alike, trials[0]._replace(is_doubtful=True))
+
+
+def _of(sources: list[Holder], targets: list[Holder], partners: dict[Holder, Holder]) -> Pairing:
     taken = set(partners.values())
     return Pairing(
         [Pair(source, partners[source]) for source in sources if source in partners],
         [source for source in sources if source not in partners],
         [target for target in targets if target not in taken],
-        guesses,
     )
 
 
-def holders_in(reading: Reading, other: Graph | None = None) -> list[Holder]:
-    """List the groups of a torch module's weights. `other` is the graph that it is a port of."""
+def holders_in(reading: Reading, other: Graph | None = None) -> Holders:
+    """Find the groups of a torch module's weights. `other` is the graph that it is a port of."""
     graph = trace_graph(reading.graph, reading.graph.inputs, Trace(reading.dtype))
     layers = (part for layer in reading.layers for part in layer.all_layers())
     moved = reading.moved_outputs(other.outputs) if other else ()
-    return learning(holders_of(graph, layers, moved))
-
-
-def learning(holders: list[Holder]) -> list[Holder]:
-    """Leave out a Normalization's statistics, which torch has no layer for."""
-    return [holder for holder in holders if holder.kind != "Normalization"]
+    return holders_of(graph, layers, moved).learning()

@@ -74,13 +74,28 @@ def test_buffers_and_layers_for_training_alone_go_between_modules():
     assert all(torch.equal(own, target.state_dict()[k]) for k, own in source.state_dict().items())
 
 
-def test_a_pairing_that_rests_on_order_alone_is_told():
-    x = dualfit.Input((3,))
-    first, second = dualfit.Dense(2)(x), dualfit.Dense(2)(x)
-    model = dualfit.Model(x, dualfit.ops.sin(first) + second)
-    module = Net(lambda m, x: m.a(x).exp() + m.b(x), a=nn.Linear(3, 2), b=nn.Linear(3, 2))
-    with pytest.warns(dualfit.errors.DualfitWarning, match="nothing but their order"):
-        copy_weights(model, module)
+def test_branches_that_differ_only_in_their_inputs_are_told_apart_by_trial():
+    x, rows = dualfit.Input((6,)), np.random.default_rng(0).random((4, 6), "float32")
+    model = dualfit.Model(x, dualfit.Dense(2)(x[:, :3]) + dualfit.Dense(2)(x[:, 3:]))
+    parts = {"a": nn.Linear(3, 2), "b": nn.Linear(3, 2)}
+    copy_weights(model, module := Net(lambda m, x: m.b(x[:, 3:]) + m.a(x[:, :3]), **parts))
+    assert gap([stock_torch.predict(module, rows)], [model.predict(rows)]) < 1e-5
+    with pytest.warns(dualfit.errors.DualfitWarning, match="the copy is a guess"):
+        copy_weights(model, Net(lambda m, x: m.b(x[:, 2:5]) + m.a(x[:, :3]), **parts))
+
+
+def test_the_order_of_flat_features_is_followed_into_a_sequence():
+    layers = dualfit.layers
+    frames = [layers.TimeDistributed(own) for own in (layers.Conv2D(3, 3), layers.Flatten())]
+    model = dualfit.Sequential([dualfit.Input((2, 4, 4, 1)), *frames, layers.GRU(2)])
+    module = Net(
+        lambda m, x: m.gru(m.conv(x.view(-1, 1, 4, 4)).view(len(x), 2, -1))[0][:, -1],
+        conv=nn.Conv2d(1, 3, 3),
+        gru=nn.GRU(12, 2, batch_first=True),
+    )
+    copy_weights(model, module)
+    rows = np.random.default_rng(0).random((4, 2, 4, 4, 1), "float32")
+    assert gap([stock_torch.predict(module, rows)], [model.predict(rows)]) < 1e-5
 
 
 def test_targets_may_lack_the_axis_of_a_lone_channel():

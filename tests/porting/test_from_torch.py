@@ -122,8 +122,12 @@ def test_a_loss_in_torchs_functions(loss):
     assert [model.train_on_batch(x, y) for _ in wanted] == pytest.approx(wanted, rel=1e-10)
 
 
-def test_noise_is_drawn_anew_for_each_row():
-    module = Net(lambda m, x: m.fc(x) + torch.randn_like(x) * 2, fc=nn.Linear(3, 3))
+@pytest.mark.parametrize(
+    "noisy",
+    [lambda y: y + torch.randn_like(y) * 2, lambda y: torch.distributions.Normal(y, 2.0).rsample()],
+)
+def test_noise_is_drawn_anew_for_each_row(noisy):
+    module = around(noisy)
     found = from_torch(module).predict(np.zeros((2000, 3)))
     assert found.std(0) == pytest.approx([2, 2, 2], rel=0.1)
 
@@ -348,6 +352,12 @@ def counting(m, x):
         (around(lambda y: y[:, 0] * torch.arange(len(y))), "only to index"),
         (Net(lambda m, x: m.w * 1, w=nn.Parameter(torch.ones(3)), fc=nn.Linear(3, 3)), "each row"),
         (Net(lambda m, x: m.w, w=nn.Parameter(torch.ones(3)), fc=nn.Linear(3, 3)), "each row"),
+        (
+            Net(lambda m, x: m.fc(x) * (m.g.random() < 2), fc=nn.Linear(3, 3), g=random.Random(0)),
+            "'g'",
+        ),
+        (around(lambda y: y * (2 if len(y) > 8 else 1)), "any number of rows alike"),
+        (around(lambda y: y + y.new_tensor(y)), "new_tensor"),
         (nn.Conv1d(1, 1, 1), "example=x"),
         ("model.pt", "torch.nn.Module"),
     ],

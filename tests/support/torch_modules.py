@@ -218,6 +218,14 @@ EXAMPLES = {
     "written_in_steps": Example(
         lambda: Net(written_in_steps, cell=nn.GRUCell(3, 2)), [(4, 3)], (4, 3)
     ),
+    "shared_norm": Example(
+        lambda: Net(
+            lambda m, a, b: F.cosine_similarity(m.body(a), m.body(b)),
+            body=nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 2)),
+        ),
+        [(3,), (3,)],
+        (),
+    ),
     "closed": Example(Closed, [(3,)]),
     "padded_encoder": Example(
         lambda: Net(

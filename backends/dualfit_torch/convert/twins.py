@@ -13,7 +13,7 @@ from dualfit.graph.variables import Variable
 from dualfit.porting.blueprint import Blueprint
 from dualfit.porting.checking import port_examples
 from dualfit.porting.holders import holders_of
-from dualfit.porting.pairing import Pair, holders_in, learning, pairing
+from dualfit.porting.pairing import Pair, holders_in, pairing
 from dualfit.porting.readings import Source, last_activation
 from dualfit_torch.convert.build import Plan, Style, module_of, plan_of
 from dualfit_torch.layouts import Place
@@ -72,7 +72,7 @@ def twin_of(blueprint: Blueprint, module: Any) -> Twin:
     graph = blueprint.trace(False, lambda *_: True)
     reading = read_port(module, None, port_examples(graph))
     found = pairing(
-        learning(holders_of(graph, blueprint.model.all_layers())), holders_in(reading, graph)
+        holders_of(graph, blueprint.model.all_layers()).learning(), holders_in(reading, graph)
     )
     found.require_whole("model", "module")
     places = {}

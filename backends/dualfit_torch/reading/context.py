@@ -13,7 +13,7 @@ from dualfit.graph.shapes import ROWS, Dims, Rows
 from dualfit.graph.tensors import Tensor, Value
 from dualfit.graph.trees import Tree
 from dualfit.graph.variables import Variable
-from dualfit.layers import Layer
+from dualfit.layers import Lambda, Layer
 from dualfit.layers.windows import Ends
 from dualfit.porting.findings import Finding
 from dualfit.porting.obstacles import Obstacle
@@ -62,6 +62,7 @@ class Context:
         self._by_paths: dict[object, tuple[Layer, str]] = {}
         self._parameters: dict[str, Value] = {}
         self._names: set[str] = set()
+        self._last_results: dict[Layer, Value] = {}
 
     def begin(self, step: Step, label: str, shapes: list[Dims]) -> None:
         """Turn to a step, whose results have some shapes."""
@@ -153,6 +154,13 @@ class Context:
         self._dropped[found] = self.without_dropout(x)
         return found
 
+    def in_turn(self, layer: Layer, x: Value) -> Value:
+        """Apply a layer after its last use. Running statistics depend on the order of the calls."""
+        if layer in self._last_results:
+            x = Lambda(first_of)([x, self._last_results[layer]])
+        self._last_results[layer] = layer(x)
+        return self._last_results[layer]
+
     def without_dropout(self, x: Value) -> Value:
         """Return the tensor that another is the same as in inference."""
         return self._dropped.get(x, x) if isinstance(x, Tensor) else x
@@ -185,6 +193,11 @@ class Context:
                     if source := sources.get(f"{place}.{weight.name}") or sources.get(weight.name):
                         found[weight] = source
         return found
+
+
+def first_of(inputs: list[Value]) -> Value:
+    """Return the first of some tensors, once all are made."""
+    return inputs[0]
 
 
 def source(

@@ -18,7 +18,7 @@ from dualfit_torch.reading import noise
 from dualfit_torch.reading.context import Context
 from dualfit_torch.reading.optimizers import trained_parameters
 from dualfit_torch.reading.reader import Reader, parameter_uses
-from dualfit_torch.reading.runs import observe, rows_of, tensors_of
+from dualfit_torch.reading.runs import observe, tensors_of
 from dualfit_torch.reading.steps import as_array
 
 
@@ -55,7 +55,9 @@ def read(
     """
     dtype, arrays = check_module(module), arrays_of(module)
     trained = trained_parameters(module, optimizer)
-    training, inference, changed, left, unseen = observe(module, example, dtype, moved, keeps_modes)
+    training, inference, changed, left, unseen, sample = observe(
+        module, example, dtype, moved, keeps_modes
+    )
     names = dict(enumerate(sorted(example))) if isinstance(example, dict) else {}
     inputs = [
         layers.Input(
@@ -95,7 +97,7 @@ def read(
         draws_noise=any(step.name in noise.STEPS for step in training[0].steps),
         notes=list(dict.fromkeys(context.notes)),
         moved=set(moved),
-        sample=(rows_of(example, 0), inference[0].results),
+        sample=sample,
         left=left,
     )
 

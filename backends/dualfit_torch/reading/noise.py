@@ -30,8 +30,8 @@ def _normal(c: Context, mean: Value = 0.0, std: Value = 1.0, size: Any = None) -
     return _drawn(c, random.normal) * std + mean
 
 
-def _uniform(c: Context, low: float = 0.0, high: float = 1.0) -> Value:
-    return _drawn(c, random.uniform) * (high - low) + low
+def _uniform(c: Context, start: float = 0.0, to: float = 1.0) -> Value:
+    return _drawn(c, random.uniform) * (to - start) + start
 
 
 def _bernoulli(c: Context, p: Value = 0.5) -> Value:

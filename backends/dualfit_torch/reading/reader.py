@@ -39,6 +39,7 @@ _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 _IDLE = ("inplace", "_stacklevel", "non_blocking", "memory_format", "device", "requires_grad")
 _READS_VALUES = ("bool", "int", "float", "index", "item", "tolist", "numpy", "array", "equal")
 _CURES = {
+    "set": "it replaces a weight's data; leave that to the training loop",
     **dict.fromkeys(
         ["randint", "randint_like", "randperm", "multinomial", "random_", "exponential_"],
         "dualfit draws only with rand, randn, bernoulli and normal; write it with those",

@@ -1,11 +1,12 @@
 """Running a copy of a module in both modes, and noting what else that changes."""
 
 import contextlib
-import math
+import pickle
 import random
 import warnings
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -17,6 +18,10 @@ from dualfit.porting.obstacles import Obstacle, RunError, UnconvertibleError
 from dualfit_torch.reading.copies import Copier, attributes_of, first_line, results_in
 from dualfit_torch.reading.steps import ROW_COUNTS, Recorder, Runs, as_array
 
+_STATES = (int, float, np.number, random.Random, np.random.Generator, np.random.RandomState)
+# Code may treat a large batch otherwise. It is tried on one, as far as that costs little.
+_MANY_ROWS, _MANY_VALUES = 128, 2**17
+
 
 class Observed(NamedTuple):
     """What a module did."""
@@ -26,6 +31,7 @@ class Observed(NamedTuple):
     changed: list[str]  # the paths of the tensors that it changed
     left: dict[tuple[str, str], Any]  # the results that it left on its parts, by path and name
     obstacles: list[Obstacle]
+    sample: tuple[Tree, Tree]  # some rows, and what it predicts for them
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
@@ -33,7 +39,7 @@ def tensors_of(module: nn.Module) -> dict[str, Tensor]:
     return dict([*module.named_parameters(), *module.named_buffers()])
 
 
-def rows_of(example: Tree, run: int) -> Tree:
+def _rows_of(example: Tree, run: int) -> Tree:
     """Return the rows of an example for one of the two runs: other ones, as far as it has them."""
     start = sum(ROW_COUNTS[:run])
     return map_leaves(lambda x: x[np.arange(start, start + ROW_COUNTS[run]) % len(x)], example)
@@ -52,16 +58,19 @@ def observe(
     modes = {part: part.training for part in twin.modules()}
 
     def arguments(run: int) -> Tree:
-        return _arguments(rows_of(example, run), twin, dtype, moved)
+        return _arguments(_rows_of(example, run), twin, dtype, moved)
 
     def runs() -> Runs:
         return recorder.run(twin, *arguments(0)), recorder.run(twin, *arguments(1))
 
     obstacles: list[Obstacle] = []
+    count = np.clip(_MANY_VALUES // sum(x[0].size for x in leaves(example)), 2, _MANY_ROWS)
+    many = map_leaves(lambda x: x[np.arange(count) % len(x)], example)
     try:
         with _apart(obstacles):
             twin.eval()
-            inference, numbers = runs(), _numbers_on(twin)
+            inference, states = runs(), _states_of(twin)
+            results = recorder.run(twin, *_arguments(many, twin, dtype, moved)).results
             for part, mode in modes.items():
                 part.training = mode
             training = runs()
@@ -74,14 +83,14 @@ def observe(
             f"{first_line(error)}. Its forward must take any number of rows, along axis 0."
         ) from error
 
-    for path, value in _numbers_on(twin).items():
-        if numbers.get(path, value) != value:
+    for path, value in _states_of(twin).items():
+        if states.get(path, value) != value:
             why = "the forward changes it from call to call, which dualfit cannot follow; fix it"
             obstacles.append(Obstacle(f"attribute {path!r}", why))
     before, after = tensors_of(module), tensors_of(twin)
     changed = [path for path in before if not _is_same(before[path], after.get(path))]
     left = {key: own for key, own in attributes_of(twin) if list(results_in(own))}
-    return Observed(training, inference, changed, left, obstacles)
+    return Observed(training, inference, changed, left, obstacles, (many, results))
 
 
 def _runnable_copy(module: nn.Module) -> nn.Module:
@@ -114,6 +123,8 @@ def _apart(obstacles: list[Obstacle]) -> Iterator[None]:
         torch.random.fork_rng([]),
         torch.inference_mode(False),
         warnings.catch_warnings(action="ignore"),
+        # Or a distribution would read its arguments' values, to check them.
+        mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
     ):
         yield
     if random.getstate() != pythons or not all(map(np.array_equal, np.random.get_state(), numpys)):
@@ -123,12 +134,14 @@ def _apart(obstacles: list[Obstacle]) -> Iterator[None]:
         obstacles.append(Obstacle("the forward", why))
 
 
-def _numbers_on(module: nn.Module) -> dict[str, int | float]:
-    return {
-        ".".join(filter(None, key)): own
-        for key, own in attributes_of(module)
-        if type(own) in (int, float) and math.isfinite(own)
-    }
+def _states_of(module: nn.Module) -> dict[str, bytes]:
+    """Return the numbers and the random generators that a module keeps in plain attributes."""
+    found = {}
+    for key, value in attributes_of(module):
+        parts = value.values() if isinstance(value, dict) else [value]
+        if kept := [part for part in parts if isinstance(part, _STATES)]:
+            found[".".join(filter(None, key))] = pickle.dumps(kept)
+    return found
 
 
 def _is_same(first: Tensor, second: Tensor | None) -> bool:

@@ -194,6 +194,7 @@ STEPS: dict[str, Callable[..., Tree]] = {
         ["expand", "expand_as", "broadcast_to"],
         lambda c, x, *_, **__: ops.broadcast_to(x, c.lengths(c.shapes[0])),
     ),
+    "broadcast_tensors": lambda c, *xs: [ops.broadcast_to(x, c.lengths(c.shapes[0])) for x in xs],
     "permute": _permute,
     **dict.fromkeys(["transpose", "swapaxes", "swapdims"], _transpose),
     **dict.fromkeys(["t", "T"], lambda c, x: c.views.transposed(x, range(x.ndim)[::-1])),

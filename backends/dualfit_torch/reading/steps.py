@@ -27,10 +27,8 @@ _BLIND = (
 )
 # These replace a tensor's values by random ones, so what it held does not matter.
 _FILLS = ("bernoulli_", "uniform_", "normal_", "random_", "exponential_")
-_DRAWS = (
-    "rand randn rand_like randn_like randint randint_like randperm bernoulli normal multinomial"
-)
-_RANDOM = (*_FILLS, *_DRAWS.split(), "dropout")
+_DRAWS = "rand randn rand_like randn_like randint randint_like randperm bernoulli normal poisson"
+_RANDOM = (*_FILLS, *_DRAWS.split(), "multinomial", "dropout")
 # torch has functions of these names too, with other arguments than those in torch.nn.functional.
 _TWO_FORMS = ("batch_norm", "instance_norm", "group_norm", "embedding", "dropout", "layer_norm")
 
@@ -73,6 +71,10 @@ UNHELD = Untraceable(
 _UNSEEN_WRITE = Untraceable(
     "it changes a weight, or changes a tensor behind autograd's back; compute a new tensor, and to "
     "pass the gradient straight through, write x + (changed - x).detach()"
+)
+_CHANGED_THROUGH_A_VIEW = Untraceable(
+    "it reads a tensor that was changed in place through another view of it; write that change as "
+    "an assignment, such as x = x + y or x[:, 0] = x[:, 0] + y"
 )
 _LEFT_BY_FORWARD = Untraceable(
     "it reads a tensor that the forward left on the module; return that as one more output"
@@ -138,7 +140,9 @@ class Recorder(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, _name_of(func)
         tensors = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
-        is_blind = name in _BLIND.split()
+        # `x.new_full(shape, weight)` is blind only to x.
+        reads = name.startswith("new") and any(map(self._is_followed, tensors[1:]))
+        is_blind = name in _BLIND.split() and not reads
         if not is_blind and any(id(x) in self._out_of_bounds for x in tensors):
             why = "it reaches the module's weights other than through self; use self"
             raise unconvertible("the forward", why)
@@ -184,16 +188,11 @@ class Recorder(TorchFunctionMode):
             return x
         if id(x) in self._made:
             _, made, version = self._made[id(x)]
-            if x._version == version:
-                return made
-            return Untraceable(
-                "it reads a tensor that was changed in place through another view of it; write "
-                "that change as a new tensor, such as x = x + y"
-            )
+            return made if x._version == version else _CHANGED_THROUGH_A_VIEW
         if id(x) in self._earlier:
             return Untraceable("it reads a tensor kept from an earlier call; pass that as an input")
         if not x.is_leaf:
-            return _LEFT_BY_FORWARD
+            return _CHANGED_THROUGH_A_VIEW if x._version else _LEFT_BY_FORWARD
         if not isinstance(x, nn.Parameter):
             return Fixed(as_array(x), self._paths.get(id(x)))
         if id(x) in self._paths:

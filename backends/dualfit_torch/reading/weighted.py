@@ -1,5 +1,6 @@
 """torch's linear, embedding and normalising functions, as the layers that hold their weights."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -74,7 +75,9 @@ def batch_norm(
         -1, round(1 - momentum, 15), eps, **has, convention=convention, trainable=training
     )
     sources = {"moving_mean": source(running_mean), "moving_variance": source(running_var)}
-    return c.channels_last(c.layer(layer, _affine(weight, bias) | sources), x)
+    return c.channels_last(
+        functools.partial(c.in_turn, c.layer(layer, _affine(weight, bias) | sources)), x
+    )
 
 
 def _affine(weight: Any, bias: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from dualfit.porting.findings import differ
 from dualfit.porting.holders import holders_of
 from dualfit.porting.keras.objects import Conversion
 from dualfit.porting.obstacles import RunError, UnconvertibleError
-from dualfit.porting.pairing import holders_in, learning, pairing
+from dualfit.porting.pairing import holders_in, pairing
 
 
 class UnreadablePortError(SettingError):
@@ -48,7 +48,7 @@ class Port:
             raise UnreadablePortError(str(error)) from error
         self.data.take_targets(y, self.reading.moved_outputs(graph.outputs))
         self.training = converter.read_training(*parts, self.reading)
-        holders = learning(holders_of(graph, model.all_layers()))
+        holders = holders_of(graph, model.all_layers()).learning()
         self.pairing = pairing(holders, holders_in(self.reading, graph))
         # The values that would give the module Keras's weights, by path.
         self.start = self.reading.arrays_with(

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit import ops
 from dualfit.graph.checks import Array
 from dualfit.porting.blueprint import LayerCall
+from dualfit.porting.trials import forms_of, output_gap, relative_gap
 
 _NO_OUTPUT_OF_THEIR_OWN = ("ZeroPadding", "InputLayer")  # torch pads within the next layer
 
@@ -42,11 +42,8 @@ def first_difference(
     (ours, calls), (theirs, made) = keras, torch
     gaps, made = [], list(made)
     for place, (own, other) in enumerate(zip(ours, theirs, strict=False)):
-        own_forms, other_forms = [own], _layouts(other)
-        if place in classified:
-            own_forms, other_forms = _squashed(own_forms), _squashed(other_forms)
-        made += other_forms
-        gaps.append(min(_gap(a.ravel(), b.ravel()) for a in own_forms for b in other_forms))
+        made += forms_of(other, place in classified)
+        gaps.append(output_gap(own, other, place in classified))
     if len(ours) == len(theirs) and max(gaps) <= tolerance:
         return None
 
@@ -56,7 +53,7 @@ def first_difference(
 
     def nearest(output: Array) -> float:
         values = np.sort(np.asarray(output, float), axis=None)
-        return min((_gap(values, other) for other in by_size[values.size]), default=np.inf)
+        return min((relative_gap(values, other) for other in by_size[values.size]), default=np.inf)
 
     # A layer is cleared if one that it feeds agrees: a relu and a pooling may have changed places.
     cleared: set[int] = set()
@@ -69,21 +66,3 @@ def first_difference(
         elif gap > tolerance and not call.kind.startswith(_NO_OUTPUT_OF_THEIR_OWN):
             found = Difference(call.name, gap if np.isfinite(gap) else None)
     return found
-
-
-def _layouts(output: Array) -> list[Array]:
-    return [output, np.moveaxis(output, 1, -1)] if output.ndim > 2 else [output]
-
-
-def _squashed(forms: list[Array]) -> list[Array]:
-    """Add what a cross-entropy would make of logits. The softmax of one value tells nothing."""
-    wide = [ops.softmax(own) for own in forms if own.ndim > 1 and own.shape[-1] > 1]
-    return [*forms, *map(np.asarray, [*wide, *map(ops.sigmoid, forms)])]
-
-
-def _gap(a: Array, b: Array) -> float:
-    if a.shape != b.shape:
-        return np.inf
-    with np.errstate(all="ignore"):
-        apart = np.abs(a.astype(float) - b).max()
-        return float(np.nan_to_num(apart and apart / np.abs(a).max(), nan=1.0, posinf=1.0))

@@ -7,9 +7,12 @@ from typing import Any
 
 from dualfit.errors import FileError, SettingError, warn
 from dualfit.models import Model
+from dualfit.models.blueprint import blueprint_of
 from dualfit.models.loading import reported_as_damage
 from dualfit.porting.keras import configs, training
+from dualfit.porting.keras.older_masks import makes_mask
 from dualfit.porting.keras.settings import Origin
+from dualfit.porting.masks import lost_masks
 from dualfit.porting.obstacles import UnconvertibleError, UnconvertibleFileError
 from dualfit.saving import keras_files, keras_weights
 from dualfit.saving.keras_files import KerasFile
@@ -54,6 +57,8 @@ def _built(file: KerasFile, origin: Origin, compile: bool, settings: dict[str, A
     model = configs.model_of(file.config, origin, **settings)
     if compile and file.training and model.has_inputs:
         training.compile_as(model, file.training, origin)
+    if origin.version.major >= 3 and model.has_inputs and any(map(makes_mask, model.all_layers())):
+        origin.notes += lost_masks(blueprint_of(model.learner, compiled=False))
     return model
 
 
