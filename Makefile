@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/.ready
 
@@ -25,7 +25,7 @@ bench: $(READY)  ## ARGS pick tables: make bench ARGS="fits many"
 reference: $(READY)  ## Write docs/api.md from the docstrings
 	$(BIN)/python scripts/reference.py > docs/api.md
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+$(READY): pyproject.toml .python-version
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@

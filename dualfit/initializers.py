@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Annotated, Any, ClassVar, TypeAlias
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from dualfit.graph.randomness import draw_noise
 from dualfit.graph.tensors import EagerTensor, Value
 from dualfit.graph.variables import Variable
 
-Random: TypeAlias = "np.random.Generator"  # quoted: numpy.random loads on first use
+type Random = "np.random.Generator"  # quoted: numpy.random loads on first use
 
 # The deviation of a standard normal that is cut at two deviations.
 _CUT_DEVIATION = 0.87962566103423978

@@ -67,11 +67,11 @@ class Source:
         for start in range(0, self.rows, size):
             yield start, self.read(slice(start, start + size))
 
-    def column(self, number: int) -> str:
+    def column(self, number: int | np.integer) -> str:
         """Name a column."""
         return f"column {self.columns[number]!r}" if self.columns else f"column {number}"
 
-    def where(self, row: int, column: int) -> str:
+    def where(self, row: int | np.integer, column: int | np.integer) -> str:
         """Name one value's place."""
         return f"row {row}, {self.column(column)} (counting from 0)"
 

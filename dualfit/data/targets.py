@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from dualfit.losses import Loss
 from dualfit.losses.probabilistic import Categorical, Crossentropy
 from dualfit.ops.nn import SELU_ALPHA, SELU_SCALE
 
-L = TypeVar("L", bound=int | None)
-
 # The least and the most that each activation can give.
 _RANGES = {
     "relu": (0, math.inf),
@@ -32,7 +30,7 @@ _RANGES = {
 }
 
 
-def usual_shape(loss: Loss | None, output: tuple[L, ...]) -> tuple[L, ...]:
+def usual_shape[L: int | None](loss: Loss | None, output: tuple[L, ...]) -> tuple[L, ...]:
     """Return the shape of a row of targets that dualfit's own losses take for an output."""
     return output[:-1] if isinstance(loss, losses.SparseCategoricalCrossentropy) else output
 

@@ -6,7 +6,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,6 @@ from dualfit.errors import SettingError, TracingError, nearest, warn
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
-P = ParamSpec("P")
-T = TypeVar("T")
 
 MAX_WIDTH = 2**20
 MAX_SHAPE_VALUES = 2**22  # such as a colour image of 1,024 by 1,024
@@ -35,7 +33,7 @@ def refuse(label: str, wanted: str, value: object) -> SettingError:
     return SettingError(f"{label} must be {wanted}, not {reprlib.repr(value)}.")
 
 
-def strict(function: Callable[P, T], other_names: Mapping[str, str] = {}) -> Callable[P, T]:
+def strict[**P, T](function: Callable[P, T], other_names: Mapping[str, str] = {}) -> Callable[P, T]:
     """Make a function answer an unknown keyword with advice, and take others for its own."""
     known = dict.fromkeys(name for name in inspect.signature(function).parameters if name != "self")
     constructor = function.__name__ == "__init__"

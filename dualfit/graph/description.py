@@ -4,14 +4,12 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, Self, TypeVar, cast, dataclass_transform, get_args
+from typing import Any, ClassVar, Literal, Self, cast, dataclass_transform, get_args
 
 from dualfit.errors import SettingError, nearest
 from dualfit.graph import clock, keras_objects
 from dualfit.graph.checks import refuse, strict
 from dualfit.graph.context import active_trace
-
-D = TypeVar("D", bound="Description")
 
 _CLASSES: dict[type["Description"], None] = {}  # a set, in order
 
@@ -192,7 +190,9 @@ def _members_by_name(family: Any, classes_so_far: int) -> dict[str, Any]:
     return {kind.__name__.lower(): kind for kind in family.members()}
 
 
-def resolve(family: type[D], label: str, value: Any, aliases: Mapping[str, str] = {}) -> D:
+def resolve[D: "Description"](
+    family: type[D], label: str, value: Any, aliases: Mapping[str, str] = {}
+) -> D:
     """Return the member of a family that an object, a class, a name or a config stands for.
 
     One of Keras's own objects stands for the member of the same name and settings.

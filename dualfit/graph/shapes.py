@@ -8,7 +8,7 @@ of any length is traced again for each length that data brings, so a backend kno
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from dualfit.errors import SettingError
 from dualfit.graph.checks import Shape, refuse
@@ -30,9 +30,9 @@ class Rows:
 
 ROWS = Rows()
 
-Length: TypeAlias = int | Rows | None
-Dims: TypeAlias = tuple[Length, ...]
-OpenShape: TypeAlias = tuple[int | None, ...]  # as users see it
+type Length = int | Rows | None
+type Dims = tuple[Length, ...]
+type OpenShape = tuple[int | None, ...]  # as users see it
 
 
 def open_shape(dims: Dims) -> OpenShape:

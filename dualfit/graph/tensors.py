@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NoReturn, ParamSpec, Self, TypeAlias, TypeVar
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from dualfit.graph.shapes import Dims, Length, OpenShape, check_size, open_shape
 from dualfit.graph.trees import Tree, leaves
 
 # Whatever an op takes or gives: a symbolic tensor, a variable, an array or a number.
-Value: TypeAlias = Any
+type Value = Any
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # The ops by name. `dualfit.ops` defines them; Python's operators look them up here.
 OPS: dict[str, Any] = {}
@@ -28,7 +26,7 @@ _serials = itertools.count()
 _call: ContextVar[object] = ContextVar("call", default=None)
 
 
-def as_one_call(function: Callable[P, T]) -> Callable[P, T]:
+def as_one_call[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Mark the nodes that a function makes as those of one op."""
 
     @functools.wraps(function)

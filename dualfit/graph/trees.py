@@ -1,9 +1,9 @@
 """Lists, tuples and dicts of things, nested to any depth: how inputs and outputs are grouped."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
-Tree: TypeAlias = Any
+type Tree = Any
 
 _BRANCHING = (list, tuple, dict)
 

@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from dualfit.trainer import backend_module
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def mappable(call: F) -> F:
+def mappable[F: Callable[..., Any]](call: F) -> F:
     """Make a `__call__` take the placeholder that TensorFlow traces a mapped function with."""
 
     @functools.wraps(call)

@@ -1,18 +1,17 @@
 """How the functions of `dualfit.ops` are declared."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, cast
 
 from dualfit.graph.checks import strict
 from dualfit.graph.operations import Op, as_operand, dims_of
 from dualfit.graph.shapes import Dims
 from dualfit.graph.tensors import OPS, Value, as_one_call
 
-F = TypeVar("F", bound=Callable[..., Any])
 Least = Literal["bool", "int32", "float", "any"]
 
 
-def public(function: F) -> F:
+def public[F: Callable[..., Any]](function: F) -> F:
     """Mark a function as an op, so that operators and error messages can find it by name."""
     marked = cast(F, as_one_call(strict(function)))
     OPS.setdefault(function.__name__, marked)

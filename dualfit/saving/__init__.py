@@ -5,7 +5,7 @@ Models are built on this package's files, so these functions reach them only whe
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from dualfit.graph.checks import flag, refuse, strict
 from dualfit.saving import checkpoint
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from dualfit.models.model import Model
 
 __all__ = ["load_model", "load_pickle", "register_keras_serializable", "save_model"]
-
-T = TypeVar("T")
 
 
 @strict
@@ -45,7 +43,7 @@ def save_model(model: "Model", filepath: PathLike) -> None:
 
 
 @strict
-def register_keras_serializable(
+def register_keras_serializable[T](
     package: str = "Custom", name: str | None = None
 ) -> Callable[[T], T]:
     """Keras's decorator for your own classes. It leaves them as they are: files do without them."""

@@ -238,7 +238,8 @@ class ModelWriter:
 
 def scaling_variance(variance: Any) -> Array:
     """Leave a constant column unscaled, as dualfit does; Keras would magnify it 1e7 times."""
-    return np.where(np.asarray(variance) > 0, variance, 1.0)
+    values: Array = np.asarray(variance)
+    return np.where(values > 0, values, 1.0)
 
 
 def _keras_path(layer: Layer, weight: Variable) -> str:

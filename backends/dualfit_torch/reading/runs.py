@@ -127,7 +127,7 @@ def _apart(obstacles: list[Obstacle]) -> Iterator[None]:
         mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
     ):
         yield
-    if random.getstate() != pythons or not all(map(np.array_equal, np.random.get_state(), numpys)):
+    if random.getstate() != pythons or not _is_numpys_state(numpys):
         random.setstate(pythons)
         np.random.set_state(numpys)
         why = "it draws from Python's or NumPy's random; use torch.rand, with torch.where to choose"
@@ -146,3 +146,8 @@ def _states_of(module: nn.Module) -> dict[str, bytes]:
 
 def _is_same(first: Tensor, second: Tensor | None) -> bool:
     return second is not None and np.array_equal(as_array(first), as_array(second), True)
+
+
+def _is_numpys_state(state: Any) -> bool:
+    present: Any = np.random.get_state()
+    return all(np.array_equal(a, b) for a, b in zip(present, state, strict=True))

@@ -1,7 +1,7 @@
 """From the config of one of Keras's objects, in any version's spelling, to dualfit's settings."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from dualfit.graph.description import Description
 from dualfit.graph.keras_objects import is_keras
 from dualfit.porting.keras.mirror import Mirror
 from dualfit.saving.keras_files import Version
-
-D = TypeVar("D", bound=Description)
 
 # Settings that change nothing in a built model, or nothing unless another, which is checked, is on.
 _IDLE = {"dtype", "autocast", "dynamic", "implementation", "fused", "synchronized", "jit_compile"}
@@ -45,7 +43,9 @@ class Origin:
                     return self.mirror(known[key])
         return None
 
-    def part(self, family: type[D], value: Any, settings: Callable[..., Any] | None = None) -> Any:
+    def part(
+        self, family: type[Description], value: Any, settings: Callable[..., Any] | None = None
+    ) -> Any:
         """Return dualfit's regularizer, loss or the like for a config, a name or Keras's object.
 
         A name stays as it is, for its family to look up. `settings` may respell a stock config.
@@ -93,7 +93,7 @@ def needs_code(name: Any, kind: str = "function") -> SettingError:
     )
 
 
-def stock_class(family: type[D], name: str) -> type[D]:
+def stock_class[D: Description](family: type[D], name: str) -> type[D]:
     """Return dualfit's class of the name that Keras has for one."""
     name = name.rpartition(">")[2]
     for kind in family.members():

@@ -224,7 +224,7 @@ def _as_category(found: Numbers) -> Values | None:
 
 def _without_rounding(values: Values, arrow_type: str) -> Values:
     """Make a column constant if it varies only by rounding."""
-    low, high = np.fmin.reduce(values.data), np.fmax.reduce(values.data)
+    low, high = float(np.fmin.reduce(values.data)), float(np.fmax.reduce(values.data))
     if is_only_rounding(low, high, arrow_type):
         values.data = np.where(values.missing, np.nan, low)
     elif 0 < high - low < SMALLEST:

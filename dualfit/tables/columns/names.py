@@ -4,6 +4,8 @@ import collections
 import unicodedata
 from collections.abc import Sequence
 
+import numpy as np
+
 MAX_LISTED = 8  # in one sentence
 
 
@@ -38,6 +40,6 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | np.integer, noun: str) -> str:
     """Write "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
