@@ -53,6 +53,7 @@ def by_class(y: Array, probabilities: Array, weights: Array) -> dict[str, float]
         y,
         probabilities.argmax(1),
         labels=np.arange(probabilities.shape[1]),
+        average=None,
         sample_weight=weights,
         zero_division=np.nan,
     )
