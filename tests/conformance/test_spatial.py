@@ -163,5 +163,8 @@ def test_weights_are_copied_into_a_module_whole_or_not_at_all():
     dualfit.copy_weights(theirs, module)
     assert gap([stock_torch.predict(module, x)], [theirs(x).numpy()]) < 1e-5
     theirs = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3), keras.layers.PReLU()])
-    with pytest.raises(SettingError, match="PReLU"):
-        dualfit.copy_weights(theirs, nn.Sequential(nn.Linear(4, 3), nn.PReLU(3)))
+    module = nn.Sequential(nn.Linear(4, 3), nn.PReLU(1))  # one slope, where Keras has three
+    before = module[0].weight.tolist()
+    with pytest.raises(SettingError, match=r"(?i)p_?re_?lu"):
+        dualfit.copy_weights(theirs, module)
+    assert module[0].weight.tolist() == before

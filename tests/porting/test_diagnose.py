@@ -184,7 +184,7 @@ def test_names_the_step_and_the_layer_where_runs_part():
     result = examine(port)
     assert [finding.kind for finding in result.findings] == ["different_layer"] * 2
     assert "Linear(8, 16)" in result.findings[0].message
-    assert "Linear(8, 5)" in result.findings[0].message
+    assert "in_features=8, out_features=5" in result.findings[0].message
 
 
 class ByHand(nn.Module):

@@ -106,7 +106,7 @@ WRITERS = {
     "model": ("model.save('model')", []),
     "model.keras": ("model.save('model.keras')", ["tensorflow"]),
     "model.onnx": ("model.export('model.onnx')", ["onnx"]),
-    "model.pt": ("model.export('model.py', 'torch')", ["torch"]),
+    "model.safetensors": ("model.export('model.py', 'torch')", ["torch"]),
     "model.weights.h5": ("model.export('model.py', 'keras')", ["tensorflow"]),
     "plot.png": ("plots.save(model.history.plot().figure, Path('plot.png'))", ["matplotlib"]),
 }

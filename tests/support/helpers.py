@@ -38,6 +38,7 @@ def run_code(code, **options):
 
 
 def command(*arguments, **options):
+    os.environ.pop("TF_CPP_MIN_LOG_LEVEL", None)  # JAX sets it, where TensorFlow finds JAX
     return python("-m", "dualfit", *arguments, **{"check": False, **options})
 
 

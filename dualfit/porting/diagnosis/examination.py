@@ -40,6 +40,8 @@ def diagnose(
     steps = checks.count("steps", steps)
     if optimizer is None or loss is None:
         raise SettingError("diagnose needs the port's optimizer and its loss, not None.")
+    if not all(part is None or callable(part) for part in leaves(loss)):
+        raise checks.refuse("loss", "torch's loss: a module or a function", loss)
     try:
         port = Port(keras_model, (module, optimizer, loss), x, y)
     except UnreadablePortError as error:
