@@ -16,6 +16,8 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from dualfit.errors import BackendError, install_command, nearest
 from dualfit.graph.checks import Array, refuse
 from dualfit.graph.recipe import Recipe
@@ -27,6 +29,7 @@ BUILT_IN = ("torch", "tensorflow")
 GPU_FROM_PARAMETERS = 100_000
 KEPT_PARAMETERS = 2**25
 MAX_TRAINERS = 32
+CACHE_LINE = 64  # bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,14 @@ class Data:
 
     def __len__(self) -> int:
         return len(self.x[0])
+
+
+class Outlook(NamedTuple):
+    """What is known of the fit that a block is part of, for deciding what is worth compiling."""
+
+    steps: int  # of this shape: the fit's own times members, and those of the model's earlier fits
+    longest_block: int | None = None  # if the fit must come back to Python that often
+    stock_kernels: bool = False  # whether only the framework's own may compute, as for `compare`
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +70,7 @@ class Block:
     marks: Array  # rising counts of steps after which the state is wanted; the last is all of them
     keep_outputs: bool
     last_batch: int  # rows in the last step of the first member's epochs, in this block or not
-    planned: int  # steps in the whole fit, times members: for deciding what is worth compiling
+    outlook: Outlook
 
 
 class Result(NamedTuple):
@@ -90,7 +101,8 @@ class Trainer(abc.ABC):
     """A backend: compiled code and buffers for one recipe on one device.
 
     It owns no model. The core shares it among models of one recipe and holds `lock` during calls.
-    Arrays that it returns belong to the caller, and those that it is given never change.
+    It never changes an array that it has returned. The core never changes a state or an array that
+    it has passed, so a trainer that meets one again may use the copy that it has on its device.
     """
 
     name: ClassVar[str]
@@ -117,6 +129,19 @@ def round_up(rows: int) -> int:
     """Round up to 1, 2, 3, 4, 6, 8, 12, 16 and so on, so that a backend meets few shapes."""
     unit = 1 << max(0, (rows - 1).bit_length() - 2)
     return -(-rows // unit) * unit
+
+
+def aligned(size: int) -> Array:
+    """Return zeroed bytes that start a cache line, as compiled code wants them."""
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size]
+
+
+def is_same_memory(state: Array, earlier: Array) -> bool:
+    """Whether a state is one that a trainer returned, and has kept hold of since."""
+    is_alike = state.shape == earlier.shape and state.flags.c_contiguous
+    return is_alike and state.ctypes.data == earlier.ctypes.data
 
 
 Backend = str | type[Trainer]
@@ -197,9 +222,11 @@ def _find_device(backend: Backend, device: str) -> str:
         return "gpu:0" if "gpu:0" in found else "cpu"
     wanted = f"gpu:{int(device.partition(':')[2] or 0)}"
     if wanted not in found:
+        name = backend_name(backend)
+        build = '"tensorflow[and-cuda]"' if name == "tensorflow" else "a GPU build of the framework"
         raise BackendError(
-            f"device={device!r} was asked for, but {backend_name(backend)} finds only "
-            f"{', '.join(found)}. Use device='auto', or install a GPU build of the framework."
+            f"device={device!r} was asked for, but {name} finds only {', '.join(found)}. Use "
+            f"device='auto', or install {build}."
         )
     return wanted
 

@@ -48,7 +48,7 @@ SECTIONS = {
 INNER = """
     crops each rank window plain has_two_biases
     accumulate acts_in_training all_layers around array build_for build_from_data check
-    check_build_shape check_input checked claim clip_each compiled_settings coupled draw
+    check_build_shape check_input checked claim clip_norms compiled_settings coupled draw
     effect_on_shift ends ensure_inputs formula class_labels from_json from_totals given graph
     has_inputs has_statistics hold hold_flat_slots hold_weights
     index_limit is_copy_of is_drawn label members

@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework.constant_op import convert_to_eager_tensor
@@ -14,6 +16,7 @@ from tensorflow.python.framework.constant_op import convert_to_eager_tensor
 from dualfit.errors import BackendError
 from dualfit.graph.checks import Array
 from dualfit.graph.tensors import Tensor
+from dualfit.trainer import aligned
 
 _EXCLUSIVE = threading.Lock()  # held while TensorFlow's process-wide precision is borrowed
 
@@ -66,6 +69,21 @@ def placed_on(device: str) -> Iterator[None]:
 def tensor_of(values: Array) -> tf.Tensor:
     """Copy an array as `tf.constant` does, without its layers of dispatch."""
     return convert_to_eager_tensor(values, context.context())
+
+
+class Argument:
+    """An array that is filled anew for each call of a graph. A CPU reads it where it is."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+        self.spec = tf.TensorSpec(shape, dtype)
+        self.array = aligned(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+        self._in_place = None
+        if _has_only_a_cpu():
+            self._in_place = tf.experimental.dlpack.from_dlpack(self.array.__dlpack__())
+
+    def tensor(self) -> tf.Tensor:
+        """Return what the array holds."""
+        return tensor_of(self.array) if self._in_place is None else self._in_place
 
 
 def spec_of(tensor: Tensor) -> tf.TensorSpec:

@@ -33,8 +33,8 @@ class TensorFlowTrainer(Trainer):
         super().__init__(recipe, device)
         with placed_on(device):
             program = Program(recipe.graph, recipe.dtype)
-            if recipe.optimizer:
-                self._loop = functools.lru_cache(4)(functools.partial(Loop, Step(recipe, program)))
+        self._step = functools.cache(functools.partial(Step, recipe, program))
+        self._loop = functools.lru_cache(4)(Loop)
         # Within a loop on a CPU, XLA's convolutions are twenty times slower than TensorFlow's own.
         self._suits_xla = device != "cpu" or not any(map(_is_convolution, program.graph.nodes))
         self._held: tuple[Array | None, Any] = (None, None)  # the last weights, and their tensor
@@ -47,10 +47,11 @@ class TensorFlowTrainer(Trainer):
 
     def run(self, state: Array, data: Data, block: Block) -> Result:
         with placed_on(self.device):
-            batch, xla = block.rows.shape[2], self._suits_xla and block.planned >= XLA_FROM_STEPS
+            batch, (steps, longest, _) = block.rows.shape[2], block.outlook
+            xla = self._suits_xla and steps >= XLA_FROM_STEPS
             short = block.last_batch if self.recipe.mixes_rows else batch
-            loop: Loop = self._loop(batch, short, xla, block.keep_outputs)
-            return loop.run(state, self._on_device(data), block)
+            loop = self._loop(self._step(xla), batch, short, block.keep_outputs, longest)
+            return loop.run(state, [*data.x, *data.y], block)
 
     def forward(self, weights: Array, data: Data) -> Forward:
         with placed_on(self.device):
@@ -65,7 +66,7 @@ class TensorFlowTrainer(Trainer):
             arrays = [values.numpy() for values in results]
         return Forward.of(self.recipe, [a[:, :rows] if a.ndim > 1 else a for a in arrays])
 
-    def _on_device(self, data: Data, padding: int = 0) -> Any:
+    def _on_device(self, data: Data, padding: int) -> Any:
         key = (self.name, self.device, padding)
         if key not in data.copies:
             data.copies[key] = [_padded(values, padding) for values in (*data.x, *data.y)]
@@ -85,7 +86,7 @@ def _trace(recipe: Recipe, program: Program, several: bool) -> Any:
 
     def forward(weights: Any, *inputs: Any) -> Any:
         def member(flat: Any) -> list[Any]:
-            return leaves(program(weights_of(recipe, flat), list(inputs)))
+            return leaves(program(weights_of(recipe.parameters, flat), list(inputs)))
 
         if several:
             dtypes = [tensor.dtype for tensor in leaves(recipe.graph.outputs)]

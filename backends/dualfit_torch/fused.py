@@ -15,7 +15,7 @@ def fused_update(optimizer: object, state: Tensor, gradient: Tensor, rates: Tens
     # It takes its rates as Python's numbers, so one set of them, and from the CPU.
     if not isinstance(optimizer, Adam) or not state.is_cpu or len(gradient) > 1:
         return []
-    if optimizer.weight_decay is not None or optimizer.global_clipnorm or optimizer.clipvalue:
+    if optimizer.weight_decay is not None or optimizer.clipvalue:
         return []
     weights, momentum, velocity, *highest = state.unbind()
     tensors = (

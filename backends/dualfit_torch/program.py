@@ -14,6 +14,7 @@ from dualfit.layers import BatchNormalization
 from dualfit.porting.code import Namer, Return
 from dualfit_torch import network
 from dualfit_torch.lowering import forms_in, has_module, lowered
+from dualfit_torch.standalone import KerasRNN
 
 
 class Program:
@@ -33,6 +34,12 @@ class Program:
         for place in (*self._in_modules.values(), *members.places.values()):
             network.put(self.module, place.path, torch.empty(0, device="cpu"))
         self.module.to(device).requires_grad_(False)
+
+    def unroll_recurrence(self) -> None:
+        """Have recurrent layers make plain calls for each step, where they would use one kernel."""
+        for module in self.module.modules():
+            if isinstance(module, KerasRNN):
+                module.is_plain = False
 
     def __call__(
         self,

@@ -14,9 +14,13 @@ from dualfit_torch.recording import Kernel, View
 Storage = torch.UntypedStorage
 
 
+def needed(kernels: list[Kernel], outside: Collection[Storage]) -> list[Kernel]:
+    """Return the calls that matter to the `outside` memory, which others read and write."""
+    return _without_unused(_without_constants(kernels, outside), outside)
+
+
 def shortened(kernels: list[Kernel], outside: Collection[Storage]) -> list[Kernel]:
-    """Return calls with the same effect on the `outside` memory, which others read and write."""
-    kernels = _without_unused(_without_constants(kernels, outside), outside)
+    """Return calls with the same effect on the `outside` memory, that make fewer copies."""
     return _Mover(kernels, outside).run()
 
 
@@ -32,10 +36,10 @@ def _without_constants(kernels: list[Kernel], outside: Collection[Storage]) -> l
 
 
 def _without_unused(kernels: list[Kernel], outside: Collection[Storage]) -> list[Kernel]:
-    needed, kept = set(outside), []
+    wanted, kept = set(outside), []
     for kernel in reversed(kernels):
-        if any(view.storage in needed for view in kernel.writes):
-            needed.update(view.storage for view in kernel.reads)
+        if any(view.storage in wanted for view in kernel.writes):
+            wanted.update(view.storage for view in kernel.reads)
             kept.append(kernel)
     return kept[::-1]
 

@@ -22,18 +22,24 @@ def weights_of(recipe: Recipe, flat: Tensor) -> dict[Variable, Tensor]:
 
 
 class Step:
-    """Its parts are the work of tapes: they share `[state, gradient]`, and have members first."""
+    """Its parts are the work of tapes: they share `[state, gradient]`, and have members first.
 
-    def __init__(self, recipe: Recipe, program: Program, device: torch.device) -> None:
+    One that is for compiling takes none of the shortcuts that save calls.
+    """
+
+    def __init__(
+        self, recipe: Recipe, program: Program, device: torch.device, is_for_compiling: bool = False
+    ) -> None:
         self.recipe, self.program, self.device = recipe, program, device
+        self.is_for_compiling = is_for_compiling
         self.clipping = (
             Program(recipe.clipping, recipe.dtype, device) if recipe.clipping.nodes else None
         )
-        self.rule = Program(recipe.update, recipe.dtype, device)
+        self.rule = Program(recipe.update(), recipe.dtype, device)
         limits = recipe.constraints
         self.constraints = Program(limits, recipe.dtype, device) if limits else None
         # With this, a step needs only the gradient of the loss, and its value can wait.
-        alone = recipe.loss_alone
+        alone = None if is_for_compiling else recipe.loss_alone
         self.loss_alone = Program(alone, recipe.dtype, device) if alone else None
 
     def differentiate(self, shared: list[Tensor], own: list[Tensor]) -> None:

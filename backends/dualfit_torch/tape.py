@@ -49,13 +49,15 @@ class Tape:
         by_step: list[Tensor],
         row_axis: int,
         shortcut: Sequence[Replay] = (),
+        keeps_kernels: bool = False,
     ) -> None:
+        self.kernels: list[recording.Kernel] = []  # if they are kept: as recorded, to compile
         self._work, self._shared, self._by_step = work, shared, by_step
         self.staged_steps = len(by_step[0])
         self._tensors = [*shared, *(tensor[0] for tensor in by_step)]
         real = [tensor.clone() for tensor in self._tensors]
         try:
-            self.calls = [[call] for call in shortcut] or self._record(row_axis)
+            self.calls = [[call] for call in shortcut] or self._record(row_axis, keeps_kernels)
             self.is_replayed = self._tensors[0].is_meta or self._agrees(real)
         except (recording.NotReplayableError, RuntimeError, TypeError, AttributeError):
             self.is_replayed = False
@@ -75,7 +77,7 @@ class Tape:
         with _with_autograd():
             self._work(*([view.tensor() for view in own] for own in views))
 
-    def _record(self, row_axis: int) -> list[list[Replay]]:
+    def _record(self, row_axis: int, keeps_kernels: bool) -> list[list[Replay]]:
         # Other values than it will be checked on, but ones that are sure to be valid as indices.
         for tensor in self._shared:
             tensor.zero_()
@@ -87,7 +89,10 @@ class Tape:
             tensors = [view.tensor() for view in views]
             shared, own = tensors[: len(self._shared)], tensors[len(self._shared) :]
             recorded = recording.record(lambda: self._work(shared, own))
-        return self._bind(rewrites.shortened(recorded, {view.storage for view in views}))
+        outside = {view.storage for view in views}
+        needed = rewrites.needed(recorded, outside)
+        self.kernels = needed if keeps_kernels else []
+        return self._bind(rewrites.shortened(needed, outside))
 
     def _bind(self, recorded: list[recording.Kernel]) -> list[list[Replay]]:
         """Return the calls for each place. Those that touch no place's own memory serve for all."""

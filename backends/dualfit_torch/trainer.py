@@ -1,9 +1,8 @@
 """The Trainer for PyTorch."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,11 +11,23 @@ from dualfit.graph.recipe import Recipe
 from dualfit.graph.shapes import is_by_row, known
 from dualfit.graph.trees import leaves
 from dualfit.trainer import Block, Data, Forward, Result, Trainer, round_up
-from dualfit_torch.devices import execute, find_devices, torch_device
+from dualfit_torch import fast
+from dualfit_torch.devices import (
+    empty,
+    execute,
+    find_devices,
+    in_reach,
+    on_device,
+    on_host,
+    torch_device,
+)
 from dualfit_torch.loop import Loop
 from dualfit_torch.program import Program
 from dualfit_torch.step import Step, weights_of
 from dualfit_torch.tape import Tape
+
+if TYPE_CHECKING:
+    from dualfit_torch.fast.loop import CompiledLoop
 
 MAX_PREDICTORS = 32
 
@@ -35,7 +46,9 @@ class TorchTrainer(Trainer):
             if recipe.optimizer:
                 step = Step(recipe, self._program, self._where)
                 self._loop = functools.lru_cache(4)(functools.partial(Loop, step))
-        self._weights = self._empty((recipe.size,), recipe.dtype)
+        self._may_compile = self._cpu
+        self._compiled_loop = functools.lru_cache(4)(functools.partial(_compiled_loop, recipe))
+        self._weights = empty((recipe.size,), recipe.dtype, self._where)
         self._held: Array | None = None  # the array that _weights is a copy of
         # Called as in training, a layer such as batch normalisation writes to `_weights`.
         self._may_write_weights = bool(recipe.graph.updates) or recipe.mixes_rows
@@ -50,40 +63,39 @@ class TorchTrainer(Trainer):
         return find_devices()
 
     def run(self, state: Array, data: Data, block: Block) -> Result:
+        if self._may_compile and fast.is_worthwhile(self.recipe, block):
+            try:
+                return self._compiled_loop(block.rows.shape[-1]).run(state, data, block)
+            except fast.NotCompilableError:
+                self._may_compile = False
+                self._compiled_loop.cache_clear()
         size = block.rows[0].size * self.recipe.products
-        return execute(self._gpu, size, self._run, state, data, block)
+        return execute(self._where, size, self._run, state, data, block)
 
     def forward(self, weights: Array, data: Data) -> Forward:
-        return execute(self._gpu, len(data) * self.recipe.products, self._forward, weights, data)
+        return execute(self._where, len(data) * self.recipe.products, self._forward, weights, data)
 
     def _run(self, state: Array, data: Data, block: Block) -> Result:
         loop = self._loop(*block.rows.shape[1:])
-        return loop.run(torch.from_numpy(state), *self._on_device(data), block)
+        return loop.run(state, self._on_device(data), block)
 
-    def _on_device(self, data: Data) -> tuple[list[Tensor], list[Tensor]]:
-        if self._where not in data.copies:
-            sides = (data.x, data.y)
-            data.copies[self._where] = [
-                [torch.from_numpy(a).to(self._where) for a in s] for s in sides
-            ]
-        x, y = data.copies[self._where]
-        return x, y
-
-    def _empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        """Return memory on the device: on a CPU as an array, which is quicker to slice and copy."""
+    def _on_device(self, data: Data) -> list[Any]:
         if self._cpu:
-            return np.empty(shape, dtype)
-        return torch.empty(shape, dtype=getattr(torch, dtype), device=self._where)
+            return [*data.x, *data.y]
+        if self._where not in data.copies:
+            data.copies[self._where] = [on_device(own, self._where) for own in (*data.x, *data.y)]
+        found: list[Any] = data.copies[self._where]
+        return found
 
     def _forward(self, weights: Any, data: Data) -> Forward:
         rows, members, given = len(data), len(weights), weights
         inputs: list[Any] = [*data.noise, *data.x, *data.y]
         if not self._cpu:
-            noise = [torch.from_numpy(values).to(self._where) for values in data.noise]
-            inputs = [*noise, *leaves(self._on_device(data))]
-            weights = weights if given is self._held else torch.from_numpy(weights).to(self._where)
+            noise = [on_device(values, self._where) for values in data.noise]
+            inputs = [*noise, *self._on_device(data)]
+            weights = weights if given is self._held else on_device(weights, self._where)
         results = [
-            self._empty((members, rows, *shape) if by_row else (members,), dtype)
+            empty((members, rows, *shape) if by_row else (members,), dtype, self._where)
             for shape, dtype, by_row in self._results
         ]
         exact = self.recipe.mixes_rows
@@ -108,7 +120,7 @@ class TorchTrainer(Trainer):
                     else:
                         result[member] = values
         if not self._cpu:
-            results = [result.numpy(force=True) for result in results]
+            results = list(map(on_host, results))
         return Forward.of(self.recipe, results)
 
     def _record(self, size: int, inputs: list[Any]) -> "_Predictor":
@@ -117,6 +129,12 @@ class TorchTrainer(Trainer):
         weights = torch.as_tensor(self._weights, device=self._where)
         self._predictors[size] = _Predictor(self.recipe, self._program, weights, size, inputs)
         return self._predictors[size]
+
+
+def _compiled_loop(recipe: Recipe, batch: int) -> "CompiledLoop":
+    from dualfit_torch.fast.loop import CompiledLoop  # only now, as it loads LLVM
+
+    return CompiledLoop(recipe, batch)
 
 
 class _Predictor:
@@ -140,8 +158,7 @@ class _Predictor:
             list(map(memory, leaves(ends))) for ends in (recipe.graph.inputs, recipe.graph.outputs)
         )
         self._inputs, self._results = (
-            [tensor[0].numpy() if weights.is_cpu else tensor[0] for tensor in tensors]
-            for tensors in (inputs, results)
+            [in_reach(tensor[0]) for tensor in tensors] for tensors in (inputs, results)
         )
         # Rows past those that are given keep earlier ones, which must be valid too.
         for own, values in zip(self._inputs, first, strict=True):

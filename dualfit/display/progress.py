@@ -22,7 +22,7 @@ EPOCHS_SHOWN = 12  # by verbose="auto"
 
 def check_verbose(value: Any) -> Verbose:
     """Check a `verbose` argument."""
-    if not isinstance(value, str | numbers.Integral) or value not in ("auto", 0, 1, 2):
+    if not isinstance(value, (int, str, numbers.Integral)) or value not in ("auto", 0, 1, 2):
         raise refuse(
             "verbose", "'auto', 0 (silent), 1 (a line an epoch, and a bar) or 2 (no bar)", value
         )

@@ -48,7 +48,7 @@ class Rule(Protocol):
 
     @property
     def compiled_settings(self) -> object: ...
-    def clip_each(self, gradient: Value) -> Value: ...
+    def clip_norms(self, gradients: list[Value]) -> list[Value]: ...
     def step(self, state: list[Value], gradient: Value, rates: list[Value], mask: Any) -> Tree: ...
 
 
@@ -201,23 +201,22 @@ class Recipe:
     def clipping(self) -> Graph:
         """The graph that takes the gradient of each trainable parameter, as a row, and clips it."""
         assert self.optimizer
-        clip = self.optimizer.clip_each
         rows = [self._row(p.variable.size) for p in self.parameters if p.trainable]
-        return trace_graph(lambda gradients: list(map(clip, gradients)), rows, Trace(self.dtype))
+        return trace_graph(self.optimizer.clip_norms, rows, Trace(self.dtype))
 
-    @functools.cached_property
-    def update(self) -> Graph:
-        """The graph from `[state, gradient, rates]` to the next state, on a row for each member.
+    def update(self, span: slice = slice(None)) -> Graph:
+        """Return the graph from `[state, gradient, rates]` to the next state, for some of it.
 
-        The state is the flat weights and then each slot. For the rates, see `Optimizer.rates`.
+        The state is the flat weights and then each slot, with a row for each member. For the rates,
+        see `Optimizer.rates`.
         """
         assert self.optimizer
         step: Callable[..., Tree] = self.optimizer.step
-        flat = self._row(self.size)
+        flat = self._row(len(range(self.size)[span]))
+        mask = None if self.trainable_mask is None else self.trainable_mask[span]
+        mask = None if mask is None or mask.all() else mask
         inputs = [[flat] * (1 + len(self.slots)), flat, [self._row(1)] * self.rate_count]
-        return trace_graph(
-            lambda given: step(*given, mask=self.trainable_mask), inputs, Trace(self.dtype)
-        )
+        return trace_graph(lambda given: step(*given, mask=mask), inputs, Trace(self.dtype))
 
     def _row(self, size: int) -> Tensor:
         return Tensor((1, size), self.dtype)

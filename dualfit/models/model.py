@@ -42,6 +42,7 @@ from dualfit.training.loop import train
 from dualfit.training.objective import Objective
 from dualfit.training.options import FitOptions, check_batch_size, check_steps
 from dualfit.training.placement import Placement
+from dualfit.training.single import train_on_batch
 
 _NOT_OVERRIDDEN = (
     "fit",
@@ -273,8 +274,8 @@ class Model(Exchangeable):
         options = FitOptions(
             _ALL_ROWS, 1, 0, class_weight=class_weight, sample_weight=sample_weight
         )
-        history = self._fit(x, y, options, [], aside=True)
-        return _as_keras_would({name: v[0] for name, v in history.history.items()}, as_dict)
+        logs = train_on_batch(self.learner, x, y, options)
+        return _as_keras_would({name: logs[name] for name in self.learner.log_names}, as_dict)
 
     @strict
     def evaluate(

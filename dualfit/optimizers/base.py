@@ -226,9 +226,14 @@ class Optimizer(Description, abstract=True):
         settings = [pair for pair in self.settings.items() if pair[0] not in per_step]
         return type(self).__name__, *settings, self.weight_decay is None
 
-    def clip_each(self, gradient: Value) -> Value:
-        """Clip the gradient of one weight, which is a row."""
-        return _limited(gradient, self.clipnorm) if self.clipnorm else gradient
+    def clip_norms(self, gradients: list[Value]) -> list[Value]:
+        """Clip the gradients of all that trains, each of which is a row."""
+        if self.clipnorm:
+            return [row * _shrinking([row], self.clipnorm) for row in gradients]
+        if self.global_clipnorm and gradients:
+            factor = _shrinking(gradients, self.global_clipnorm)
+            return [row * factor for row in gradients]
+        return gradients
 
     def step(
         self, state: list[Value], gradient: Value, rates: list[Value], mask: Array | None
@@ -238,8 +243,6 @@ class Optimizer(Description, abstract=True):
         Those have a gradient and slots of zero, so no update moves them.
         """
         (w, *kept), named = state, Rates(*rates)
-        if self.global_clipnorm:
-            gradient = _limited(gradient, self.global_clipnorm)
         if self.clipvalue:
             gradient = ops.clip(gradient, -self.clipvalue, self.clipvalue)
         if self.weight_decay is not None:
@@ -274,8 +277,10 @@ class _Copies:
     members: "weakref.WeakSet[Optimizer]"
 
 
-def _limited(gradient: Value, limit: float) -> Value:
-    return gradient * (limit / ops.maximum(ops.norm(gradient, axis=-1, keepdims=True), limit))
+def _shrinking(rows: list[Value], limit: float) -> Value:
+    """Return the factor that brings the norm of some rows, taken together, within a limit."""
+    first, *others = (ops.sum(row * row, axis=-1, keepdims=True) for row in rows)
+    return limit / ops.maximum(ops.sqrt(sum(others, first)), limit)
 
 
 def get(identifier: Any) -> Optimizer:

@@ -19,6 +19,7 @@ import numpy as np
 from dualfit.errors import DivergenceError
 from dualfit.graph.checks import Array
 from dualfit.optimizers import SGD
+from dualfit.trainer import Outlook
 from dualfit.training import advice
 from dualfit.training.baseline import Baseline, Gauge
 from dualfit.training.health import Health, HealthyState
@@ -58,6 +59,7 @@ class Watch:
         self._alarm = -math.inf
         self._losses = np.empty((0, 0))
         self._steps = 0
+        self.outlook = Outlook(1)  # of the fit's blocks, so that steps taken again round alike
 
     def look_ahead(self, task: Task, losses: Array, starts_epoch: bool) -> Array:
         """Take a block's (epochs, steps) losses. Return which epochs give cause to `examine`."""
@@ -116,12 +118,21 @@ class Watch:
         if sgd:
             trend.end, self.learner.trend = state, trend
 
+    def check_only_step(self, task: Task, state: State, loss: float) -> None:
+        """Raise if a fit of one step, which had this loss and led to a state, has blown up."""
+        losses = np.array([[loss]])
+        is_alarming = self.look_ahead(task, losses, True)[0] or not np.isfinite(state.values).all()
+        self.accept(task, self.start, 0, 0, 1)
+        if is_alarming:
+            self.examine(task, state, losses[0])
+        self.finish(task, state)
+
     def _was_short_and_far(self, end: State) -> bool:
         """Whether, in a few steps, any weight has moved by a tenth of a typical one's size."""
         if self._steps >= RECENT:
             return False
         start = self.start.values[0]
-        return bool(np.abs(end.values[0] - start).max() > 0.1 * np.abs(start).mean())
+        return bool(np.abs(end.values[0] - start).max() > 0.1 * np.abs(start).sum() / len(start))
 
     def _loss(self, task: Task, state: State) -> float:
         if not np.isfinite(state.values).all():
@@ -164,8 +175,7 @@ class Watch:
         assert self.learner.optimizer
         steps = self.plan.take(task, self.learner.optimizer, state, epochs, range(self.plan.steps))
         count = len(steps.rows)
-        data, block = stack([self.plan], [steps], np.array([count]), False, self._steps)
-        trainer = self.learner.placement.trainer(task.recipe)
-        with trainer.lock:
-            values = trainer.run(state.values[:, None], data, block).states[0, :, 0]
+        data, block = stack([self.plan], [steps], np.array([count]), False, self.outlook)
+        result = self.learner.placement.run(task.recipe, state.values[:, None], data, block)
+        values = result.states[0, :, 0]
         return State(values, state.step + count, state.epoch + epochs)

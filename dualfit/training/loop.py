@@ -8,7 +8,6 @@ import numpy as np
 from dualfit.display.progress import Bar, Verbose
 from dualfit.errors import SettingError
 from dualfit.graph.variables import Variable
-from dualfit.trainer import get_trainer
 from dualfit.training import plan
 from dualfit.training.run import Run
 
@@ -69,7 +68,7 @@ def advance(runs: Sequence[Run], shared: set[Variable] | None = None) -> bool:
     _refuse_changes(active, shared or set())  # a callback may have unfrozen one
     # A callback may have changed one run's recipe, so they are grouped afresh.
     for members in _grouped(active, lambda run: (_shape_of_step(run), run.batch)):
-        _take_block(members, planned=len(runs) * runs[0].planned_steps)
+        _take_block(members, len(runs))
     return bool(active)
 
 
@@ -86,22 +85,20 @@ def _grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[R
     return list(groups.values())
 
 
-def _take_block(runs: list[Run], planned: int) -> None:
+def _take_block(runs: list[Run], company: int) -> None:
+    outlook = runs[0].outlook(company)
     epochs, batches, every = _extent(runs)
     members = [run.next_steps(epochs, batches) for run in runs]
     marks = np.arange(every, epochs * len(batches) + 1, every)
     keep_outputs = any(run.task.has_metrics for run in runs)
-    data, block = plan.stack([run.plan for run in runs], members, marks, keep_outputs, planned)
-    state = np.stack([run.state.values for run in runs], 1)
-    trainer = runs[0].learner.placement.trainer(runs[0].task.recipe)
-    with trainer.lock:
-        try:
-            states, terms, outputs = trainer.run(state, data, block)
-        except BaseException:
-            get_trainer.cache_clear()  # it may have been cut off halfway through compiling
-            raise
+    data, block = plan.stack([run.plan for run in runs], members, marks, keep_outputs, outlook)
+    values = [run.state.values for run in runs]
+    # A lone run's is not copied, so a backend can tell that it still has it on its device.
+    state = np.stack(values, 1) if len(runs) > 1 else values[0][:, None]
+    states, terms, outputs = runs[0].learner.placement.run(runs[0].task.recipe, state, data, block)
     for member, (run, steps) in enumerate(zip(runs, members, strict=True)):
         made = [values[:, member] for values in outputs]
+        run.watch.outlook = outlook
         run.absorb(steps, epochs, states[:, :, member], terms[:, member], made)
 
 

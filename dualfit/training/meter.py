@@ -33,6 +33,15 @@ class Meter:
         self._tally = self._tally or Tally(examples)
         self._tally.add(task, y, made, plan.batch)
 
+    def of_one_step(
+        self, task: Task, plan: Plan, steps: Steps, terms: Array, outputs: list[Array]
+    ) -> dict[str, float]:
+        """Return the logs of an epoch that is one step."""
+        if not task.has_metrics:
+            return {name: values.item() for name, values in task.losses(terms).items()}
+        self.add(task, plan, steps, terms, outputs)
+        return {name: values[0] for name, values in self.finish(task).items()}
+
     def so_far(self, task: Task) -> dict[str, list[float]]:
         """Return the logs of the epoch that is under way."""
         self._total = total = self._total + np.concatenate(self._sums[self._totalled :], 2).sum(2)

@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+from dualfit.graph.checks import Array
 from dualfit.graph.recipe import Recipe
 from dualfit.trainer import (
     Backend,
+    Block,
+    Data,
+    Result,
     Trainer,
     check_device,
     choose_backend,
@@ -30,3 +34,13 @@ class Placement:
     def trainer(self, recipe: Recipe) -> Trainer:
         """Return the trainer for a recipe."""
         return get_trainer(self.backend, recipe, self.device)
+
+    def run(self, recipe: Recipe, state: Array, data: Data, block: Block) -> Result:
+        """Have the trainer for a recipe take a block's steps."""
+        trainer = self.trainer(recipe)
+        with trainer.lock:
+            try:
+                return trainer.run(state, data, block)
+            except BaseException:
+                get_trainer.cache_clear()  # it may have been cut off halfway through compiling
+                raise

@@ -12,7 +12,7 @@ from dualfit.graph.randomness import generator, noise_offsets
 from dualfit.graph.recipe import Recipe
 from dualfit.graph.shapes import known
 from dualfit.optimizers import Optimizer
-from dualfit.trainer import Block, Data
+from dualfit.trainer import Block, Data, Outlook
 from dualfit.training.shuffling import Shuffle
 from dualfit.training.state import State
 from dualfit.training.tasks import Task
@@ -81,7 +81,11 @@ class Plan:
 
 
 def stack(
-    plans: Sequence[Plan], members: Sequence[Steps], marks: Array, keep_outputs: bool, planned: int
+    plans: Sequence[Plan],
+    members: Sequence[Steps],
+    marks: Array,
+    keep_outputs: bool,
+    outlook: Outlook,
 ) -> tuple[Data, Block]:
     """Join the members' steps into a block, with the data that it refers to."""
     examples = plans[0].part.examples
@@ -112,7 +116,7 @@ def stack(
     rows, sizes, offsets = (joined(field, "int32") for field in ("rows", "sizes", "offsets"))
     row_weights = joined("row_weights", examples.dtype, 2)
     last = plans[0].last_batch
-    return data, Block(rows, row_weights, sizes, rates, offsets, marks, keep_outputs, last, planned)
+    return data, Block(rows, row_weights, sizes, rates, offsets, marks, keep_outputs, last, outlook)
 
 
 def block_steps(recipe: Recipe, members: int, batch: int, gpu: bool, windowed: bool) -> int:

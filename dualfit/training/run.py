@@ -8,6 +8,7 @@ from dualfit.callbacks.terminate import tolerates_divergence
 from dualfit.data.examples import Part
 from dualfit.errors import DivergenceError, SettingError
 from dualfit.graph.checks import Array
+from dualfit.trainer import Outlook
 from dualfit.training.divergence import Watch
 from dualfit.training.evaluation import Evaluation
 from dualfit.training.hooks import Hooks
@@ -55,6 +56,7 @@ class Run:
         self.batch = 0  # where in an epoch the next block starts
         self.finished = False
         self._rate: object = None
+        self._earlier_steps = self._count_steps()
 
     @property
     def total(self) -> int:
@@ -66,10 +68,13 @@ class Run:
         """How many steps an epoch has, as far as is known."""
         return self.plan.steps
 
-    @property
-    def planned_steps(self) -> int:
-        """How many steps a backend can count on, to repay compiling a loop over them."""
-        return self.total * self.epoch_steps
+    def outlook(self, company: int) -> Outlook:
+        """Return what a backend can count on, if so many runs train together."""
+        steps = company * (self._earlier_steps + self.total * self.epoch_steps)
+        return Outlook(steps, min(self.hooks.batch_intervals, default=None), bool(self.observer))
+
+    def _count_steps(self, more: int = 0) -> int:
+        return self.learner.derived.count_steps(self.task.recipe, self.plan.batch, more)
 
     @property
     def steps_ahead(self) -> int:
@@ -146,6 +151,7 @@ class Run:
 
         `states` has a state for each step, for each epoch, or just the last.
         """
+        self._count_steps(len(terms))
         terms = terms.reshape(epochs, -1, terms.shape[-1])
         length, starts_epoch = terms.shape[1], self.batch == 0
         by_step = states[:, 0].reshape(epochs, length, -1) if self.observer else None
@@ -202,7 +208,9 @@ class Run:
                     return
             stop = start + stride
             self.watch.accept(self.task, self.state, self.journal.done, start, stop)
-            values = states[stop - 1 - epochs].copy()  # a view would keep every mark alive
+            values = states[stop - 1 - epochs]
+            if len(states) > 1 or not values.flags.c_contiguous:
+                values = values.copy()  # a view would keep other marks or members alive
             epoch = origin.epoch + (0 if self.batch else stop)
             self.state = State(values, origin.step + stop * length, epoch)
             if self.observer and by_step is not None:

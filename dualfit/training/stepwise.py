@@ -8,6 +8,7 @@ from dualfit.data.examples import Part
 from dualfit.data.streams import NoBatchesError
 from dualfit.errors import warn
 from dualfit.graph.checks import Array
+from dualfit.trainer import Outlook
 from dualfit.training.evaluation import Evaluation
 from dualfit.training.hooks import Hooks
 from dualfit.training.learner import Learner
@@ -15,8 +16,6 @@ from dualfit.training.options import FitOptions
 from dualfit.training.plan import Plan, Steps
 from dualfit.training.run import Run
 from dualfit.training.segments import Segment, Segments
-
-SHORT_BLOCK = 16  # with fewer steps than this between hooks, a compiled loop gains nothing
 
 
 class StepwiseRun(Run):
@@ -41,6 +40,7 @@ class StepwiseRun(Run):
         self._rest: Iterator[Segment] = iter(())  # of this epoch
         self._taken = 0  # steps of this fit
         self._longest = 0  # the most steps that an epoch is known to have had
+        self._shapes: list[object] = []  # the first few that steps have had
         if segments:
             self.journal.history.params["steps"] = segments.stream.epoch_steps
 
@@ -50,10 +50,18 @@ class StepwiseRun(Run):
             return self.plan.steps
         return self.segments.stream.epoch_steps or self._longest
 
+    def outlook(self, company: int) -> Outlook:
+        planned = super().outlook(company)
+        if self._shape not in self._shapes and len(self._shapes) < 3:
+            self._shapes.append(self._shape)
+        # A second shape may be just a short last batch. With more, only the past says how often
+        # each will come.
+        is_usual = self._shape == self._shapes[0] and len(self._shapes) < 3
+        return planned if is_usual else planned._replace(steps=self._count_steps())
+
     @property
-    def planned_steps(self) -> int:
-        shortest = min(self.hooks.batch_intervals, default=SHORT_BLOCK)
-        return shortest if shortest < SHORT_BLOCK else super().planned_steps
+    def _shape(self) -> object:
+        return self.task.input_shapes, self.plan.batch
 
     @property
     def steps_ahead(self) -> int:

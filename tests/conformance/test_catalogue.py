@@ -41,7 +41,7 @@ def test_every_primitive_is_reached_by_a_case():
     reached = set()
     for model in (model_of(OP_CASES), *(case.model(seed=0) for case in CASES.values())):
         recipe = model.learner.task(True, model.learner.usual_target_shapes()).recipe
-        reached |= set(map(op_name, [*recipe.graph.nodes, *recipe.update.nodes]))
+        reached |= set(map(op_name, [*recipe.graph.nodes, *recipe.update().nodes]))
         reached |= {op_name(noise.node) for noise in recipe.graph.inputs["noise"]}
     primitives = {name for name, op in OPS.items() if isinstance(op, Op)}
     assert {name for name in primitives - reached if not isinstance(OPS[name], Deferred)} == set()

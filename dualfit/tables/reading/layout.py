@@ -97,7 +97,9 @@ def _has_row_names(body: Sheet, names: Row) -> bool:
     """Whether the rows are numbered in a column that the header leaves off, as R writes them."""
     numbers = body.columns[0][:SAMPLE].to_pylist()
     counts = len(numbers) > 2 and numbers == [str(n + 1) for n in range(len(numbers))]
-    return counts and all(names[:-1]) and not names[-1] and _filled(body.columns[-1]).mean() > MOST
+    return bool(
+        counts and all(names[:-1]) and not names[-1] and _filled(body.columns[-1]).mean() > MOST
+    )
 
 
 def _column_of_remarks(
