@@ -1,0 +1,95 @@
+"""Transcendental functions in float32, from arithmetic that works on whole vectors.
+
+LLVM would call the C library for each value. These are right to within a few roundings.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from dualfit_torch.fast import expressions
+from dualfit_torch.fast.expressions import Expr, at_least, at_most, where
+
+# The first has so few bits that its product with any exponent is exact.
+LN2_HIGH = 355 / 512
+LN2_LOW = math.log(2) - LN2_HIGH
+# Adding this rounds a float to a whole number, which its low bits then hold as an exponent.
+ROUNDER = 1.5 * 2**23 + 127
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total = x * coefficients[-1]
+    for coefficient in reversed(coefficients[1:-1]):
+        total = (total + coefficient) * x
+    return total + coefficients[0]
+
+
+def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
+    """Return a power of two and a small number, such that exp(x) is power * (1 + small)."""
+    x = at_most(at_least(x, -88.0), 88.9)  # where the power becomes zero, and infinite
+    rounded = x * (1 / math.log(2)) + ROUNDER
+    exponent = rounded - ROUNDER
+    rest = x - exponent * LN2_HIGH - exponent * LN2_LOW
+    series = _polynomial(rest, [1 / math.factorial(n) for n in range(1, 8)])
+    return Expr("low_bits_as_exponent", rounded), rest * series
+
+
+def _exp(x: Expr) -> Expr:
+    power, small = _exp_parts(x)
+    return power * (small + 1.0)
+
+
+def _expm1(x: Expr) -> Expr:
+    power, small = _exp_parts(x)
+    return where(x > 80.0, power * (small + 1.0), power * small + (power - 1.0))
+
+
+def _tanh(x: Expr) -> Expr:
+    power, small = _exp_parts(abs(x) * -2.0)
+    below = power * small + (power - 1.0)
+    return Expr("copysign", below / (below + 2.0), x)
+
+
+def _log(x: Expr) -> Expr:
+    mantissa = Expr("mantissa", x)
+    is_high = mantissa > math.sqrt(2)
+    near_one = where(is_high, mantissa * 0.5, mantissa)
+    ratio = (near_one - 1.0) / (near_one + 1.0)
+    series = ratio * _polynomial(ratio * ratio, [2 / n for n in range(1, 11, 2)])
+    found = (Expr("exponent", x) + is_high) * math.log(2) + series
+    otherwise = where(x.equals(0.0), -math.inf, where(x < 0.0, math.nan, x))
+    return where((x > 0.0) & (x < math.inf), found, otherwise)
+
+
+def _log1p(x: Expr) -> Expr:
+    rounded = x + 1.0
+    corrected = _log(rounded) * (x / (rounded - 1.0))
+    return where(rounded.equals(1.0) | x.equals(math.inf), x, corrected)
+
+
+def _erf(x: Expr) -> Expr:
+    terms = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(7)]
+    near_zero = x * _polynomial(x * x, [2 / math.sqrt(math.pi) * term for term in terms])
+
+    # Further out, erfc(x) * exp(x * x) is a smooth function of 1 / (1 + x).
+    def scaled(t: float) -> float:
+        return math.erfc(1 / t - 1) * math.exp((1 / t - 1) ** 2)
+
+    fitted = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled), 8, domain=(1 / 6, 2 / 3))
+    coefficients = fitted.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    far = 1.0 - _exp(-x * x) * _polynomial(1.0 / (abs(x) + 1.0), coefficients)
+    return where(abs(x) < 0.5, near_zero, Expr("copysign", far, x))
+
+
+FORMULAS: dict[str, Callable[..., Expr]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "log": _log,
+    "log1p": _log1p,
+    "tanh": _tanh,
+    "sigmoid": lambda x: 1.0 / (_exp(-x) + 1.0),
+    "erf": _erf,
+    "maximum": expressions.maximum,
+    "minimum": expressions.minimum,
+}
