@@ -10,6 +10,7 @@ from helpers import need
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.pop("DUALFIT_BACKEND", None)
+os.environ.pop("DUALFIT_FAST", None)
 
 settings.register_profile(
     "seeded",
@@ -59,6 +60,11 @@ def device(request, backend):
 def on(backend, device):
     """Sequential's arguments for a seeded float64 model on each backend and device."""
     return {"backend": backend, "device": device, "dtype": "float64", "seed": 0}
+
+
+@pytest.fixture(autouse=True, scope="session")
+def with_a_cache_of_its_own(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)
