@@ -19,8 +19,10 @@ lint: $(READY)
 wheel: $(READY)  ## Build the packages, and try the wheel in a new environment
 	scripts/check-wheel $(BIN)/python
 
+# Where they are set, the two variables can halve OpenBLAS's speed, and so scikit-learn's.
 bench: $(READY)  ## ARGS pick tables: make bench ARGS="fits many"
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/run.py $(ARGS)
 
 reference: $(READY)  ## Write docs/api.md from the docstrings
 	$(BIN)/python scripts/reference.py > docs/api.md

@@ -1,5 +1,6 @@
 """How long the other calls take: predict, evaluate, single steps, files and conversion."""
 
+import functools
 import tempfile
 import warnings
 from pathlib import Path
@@ -8,30 +9,52 @@ import numpy as np
 import pandas as pd
 
 import dualfit
-from contenders import OURS, PEERS, enter
+from contenders import OURS, best_threads, enter
 from timing import figure, heading, race, repeat, row, versus
 from workloads import LARGE, MEDIUM, SMALL
 
 
+def steps() -> None:
+    names = ["torch loop", "Keras, tuned", *OURS]
+    heading("train_on_batch: microseconds (times a torch step)", ["work", *names])
+    for work, calls in ((SMALL, 3000), (MEDIUM, 3000), (LARGE, 500)):
+        contenders = enter(work.but(rows=work.batch, epochs=1), names)
+        x, y = (values[: work.batch] for values in work.training)
+        runs = {}
+        for name, contender in contenders.items():
+            contender.fit()
+            step = getattr(contender, "model", contender).train_on_batch
+            runs[name] = repeat(functools.partial(step, x, y), calls)
+
+        def on_its_best_threads(run=runs["torch loop"], work=work):
+            with best_threads(work):
+                run()
+
+        times = race(runs | {"torch loop": on_its_best_threads}, 3)
+        loop, keras, *ours = (value / calls * 1e6 for value in times.values())
+        row([work.name, figure(loop), figure(keras), *(versus(value, loop) for value in ours)])
+
+
 def predictions() -> None:
-    heading("predict: microseconds a call (times the fastest peer)", ["work", *PEERS, *OURS])
+    peers = ("scikit-learn", "torch loop", "Keras", "JAX")
+    heading("predict: microseconds a call (times the fastest peer)", ["work", *peers, *OURS])
     for work, rows, calls in (
         (SMALL, 1, 50),
         (SMALL, 1000, 20),
         (MEDIUM, 10**6, 1),
         (LARGE, 10**6, 1),
     ):
-        contenders = enter(work.but(rows=work.batch, epochs=1), [*PEERS, *OURS])
+        contenders = enter(work.but(rows=work.batch, epochs=1), [*peers, *OURS])
         x = np.random.default_rng(0).normal(size=(rows, work.features)).astype("float32")
         runs, counts = {}, {}
         for name, contender in contenders.items():
             contender.fit()
-            counts[name] = calls if rows > 1000 or "Keras" in name else 20 * calls
+            counts[name] = 1 if rows > 1000 or "Keras" in name else 20 * calls
             runs[name] = repeat(lambda c=contender, x=x: c.predict(x), counts[name])
         times = {name: value / counts[name] * 1e6 for name, value in race(runs).items()}
-        best = min(times[name] for name in PEERS)
+        best = min(times[name] for name in peers)
         label = f"{rows:,} x {work.features}, {'-'.join(map(str, work.hidden))}"
-        row([label, *(figure(times[n]) for n in PEERS), *(versus(times[n], best) for n in OURS)])
+        row([label, *(figure(times[n]) for n in peers), *(versus(times[n], best) for n in OURS)])
 
 
 def interfaces() -> None:
@@ -86,7 +109,6 @@ def _calls(work, folder: Path, keras) -> dict:
 
     return {
         "evaluate": (lambda m: m.evaluate(x, y, 8192, verbose=0), 3),
-        "train_on_batch": (lambda m: m.train_on_batch(x[:batch], y[:batch]), 100),
         "an epoch from a DataFrame": (fit(frame), 1),
         "an epoch from lists": (fit(lists), 1),
         "predict from a DataFrame": (lambda m: m.predict(frame, 8192, verbose=0), 3),

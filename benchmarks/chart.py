@@ -8,11 +8,11 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 text = (DOCS / "performance.md").read_text("utf-8")
 header, _, *rows = (
-    line.strip("| ").split(" | ") for line in text[text.index("| work |") :].splitlines()[:6]
+    line.strip("| ").split(" | ") for line in text[text.index("| work |") :].splitlines()[:7]
 )
 names = header[1:]
 
-figure = Figure((11, 3.1), layout="constrained")
+figure = Figure((12, 2.6), layout="constrained")
 for axes, (work, *cells) in zip(figure.subplots(1, len(rows), sharey=True), rows, strict=True):
     rates = [1e6 / float(cell.split()[0].replace(",", "")) for cell in cells]
     bars = axes.barh(names, rates, color=["C0" if "dualfit" in name else "0.7" for name in names])

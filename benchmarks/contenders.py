@@ -17,7 +17,7 @@ def keras_style(k, work: Work, **settings):
     """Build a model with `k` as keras or as dualfit."""
     layers = [k.Input((work.features,))]
     for units in work.hidden:
-        layers.append(k.layers.Dense(units, "relu"))
+        layers.append(k.layers.Dense(units, work.activation))
         layers += [k.layers.Dropout(DROPOUT)] if work.extra == "dropout" else []
     last = k.layers.Dense(work.outputs, "softmax" if work.outputs > 1 else None)
     return k.Sequential([*layers, last], **settings)
@@ -163,6 +163,14 @@ class TorchLoop:
 
         self.torch, self.work, self.device = torch, work, device
 
+    def train_on_batch(self, x, y) -> float:
+        rows, wanted = self.tensors(x, y)
+        self.optimizer.zero_grad()
+        loss = self.torch.nn.functional.mse_loss(self.module(rows), wanted)
+        loss.backward()
+        self.optimizer.step()
+        return loss.item()
+
     def tensors(self, x, y):
         y = y if self.work.outputs > 1 else y[:, None]
         return (self.torch.as_tensor(values, device=self.device) for values in (x, y))
@@ -170,7 +178,7 @@ class TorchLoop:
     def fit(self) -> float:
         torch, work = self.torch, self.work
         self.module = module = torch_module(work).to(self.device)
-        optimizer = torch.optim.Adam(module.parameters(), work.rate, fused=True)
+        self.optimizer = optimizer = torch.optim.Adam(module.parameters(), work.rate, fused=True)
         functions = torch.nn.functional
         loss = functions.cross_entropy if work.outputs > 1 else functions.mse_loss
         (x, y), best = self.tensors(*work.training), float("inf")
@@ -235,6 +243,12 @@ class Skorch:
         return self.net.predict(x)
 
 
+def jax_scan(work: Work, flatten: bool):
+    from jax_peer import Jax
+
+    return Jax(work, flatten)
+
+
 OURS = {
     "dualfit, torch": lambda work: Dualfit(work, "torch"),
     "dualfit, TensorFlow": lambda work: Dualfit(work, "tensorflow"),
@@ -245,7 +259,10 @@ PEERS = {
     "skorch": Skorch,
     "Keras": Keras,
     "Keras, tuned": lambda work: Keras(work, tuned=True),
+    "JAX": lambda work: jax_scan(work, False),
+    "JAX, flat": lambda work: jax_scan(work, True),
 }
+JAX = ("JAX", "JAX, flat")
 
 
 def enter(work: Work, names) -> dict:

@@ -3,66 +3,39 @@
 import warnings
 
 import keras
-import numpy as np
 import tensorflow as tf
 import torch
 
 import dualfit
+import jax_peer
+from networks import BATCH, EPOCHS, NETWORKS, STEPS, compiled, data_for, dense
 from timing import figure, heading, race, row, versus
 
-BATCH, STEPS, EPOCHS = 32, 64, 5
 BACKENDS = {"dualfit, torch": "torch", "dualfit, TensorFlow": "tensorflow"}
-
-
-def images(layers, x):
-    x = layers.MaxPooling2D()(layers.Conv2D(32, 3, activation="relu")(x))
-    return layers.Flatten()(layers.MaxPooling2D()(layers.Conv2D(64, 3, activation="relu")(x)))
-
-
-def text(layers, x):
-    return layers.Bidirectional(layers.LSTM(32))(layers.Embedding(1000, 32, mask_zero=True)(x))
-
-
-def attention(layers, x):
-    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 16)(x, x))
-    return layers.GlobalAveragePooling1D()(x)
-
-
-def dense(layers, x):
-    return layers.Dense(64, "relu")(layers.Dense(64, "relu")(x))
-
-
-NETWORKS = {
-    "two convolutions, 28 x 28": ((28, 28, 1), images),
-    "LSTM of 32, 20 steps of 3": ((20, 3), lambda layers, x: layers.LSTM(32)(x)),
-    "GRU of 32, 20 steps of 3": ((20, 3), lambda layers, x: layers.GRU(32)(x)),
-    "masked LSTM both ways, 100 words": ((100,), text),
-    "attention, 50 steps of 32": ((50, 32), attention),
-}
-
-
-def compiled(k, shape, network, hints=None, **settings):
-    x = k.Input(shape)
-    model = k.Model(x, k.layers.Dense(1)(network(k.layers, x)), **settings)
-    model.compile("adam", "mse", **hints or {})
-    return model
-
-
-def data_for(shape, network):
-    random, rows = np.random.default_rng(0), BATCH * STEPS
-    x = (
-        random.integers(0, 1000, (rows, *shape))
-        if network is text
-        else random.random((rows, *shape))
-    )
-    return x.astype("float32"), random.random(rows).astype("float32")
+PEERS = ("Keras", "torch loop", "JAX")
 
 
 def report(label, fits):
-    """Print a row, from a function for each of Keras's ways and then for each backend."""
+    """Print a row, from a function for each peer's ways, as (peer, way), and for each backend."""
     times = {name: value / (STEPS * EPOCHS) * 1e6 for name, value in race(fits, 3).items()}
-    best = min(value for name, value in times.items() if name not in BACKENDS)
-    row([label, figure(best), *(versus(times[name], best) for name in BACKENDS)])
+    peers = {}
+    for name in sorted(times.keys() - BACKENDS.keys(), key=times.get):
+        peers.setdefault(name[0], times[name])
+    cells = [figure(peers.get(name)) for name in PEERS]
+    row([label, *cells, *(versus(times[name], min(peers.values())) for name in BACKENDS)])
+
+
+def torch_loop(module, batches):
+    optimizer = torch.optim.Adam(module.parameters(), fused=True)
+
+    def run():
+        for _ in range(EPOCHS):
+            for x, y in batches:
+                optimizer.zero_grad()
+                torch.nn.functional.mse_loss(module(x)[:, 0], y).backward()
+                optimizer.step()
+
+    return run
 
 
 def fit(model, *data, **arguments):
@@ -71,14 +44,21 @@ def fit(model, *data, **arguments):
 
 def layers() -> None:
     warnings.filterwarnings("ignore", ".*destroy the mask")  # Keras says so of its own LSTM
-    heading("Microseconds a step (times Keras at its best)", ["network", "Keras", *BACKENDS])
+    heading("Microseconds a step (times the fastest peer)", ["network", *PEERS, *BACKENDS])
     for label, (shape, network) in NETWORKS.items():
         x, y = data_for(shape, network)
         cached = tf.data.Dataset.from_tensor_slices((x, y)).batch(BATCH).cache()
         fits = {}
         for xla in (False, True):
             hints = {"jit_compile": xla, "steps_per_execution": STEPS}
-            fits[xla] = fit(compiled(keras, shape, network, hints), cached, shuffle=False)
+            fits["Keras", xla] = fit(compiled(keras, shape, network, hints), cached, shuffle=False)
+        pairs = list(zip(*(torch.tensor(values).split(BATCH) for values in (x, y)), strict=True))
+        fits["torch loop", 0] = torch_loop(
+            compiled(dualfit, shape, network).to_torch().train(), pairs
+        )
+        for number, way in enumerate(jax_peer.ways_for(label)):
+            for flat in (False, True):
+                fits["JAX", number, flat] = jax_peer.with_head(way, x, y, BATCH, EPOCHS, flat).fit
         for name, backend in BACKENDS.items():
             fits[name] = fit(compiled(dualfit, shape, network, backend=backend), x, y, BATCH)
         report(label, fits)
@@ -98,7 +78,7 @@ class Slices(keras.utils.PyDataset):
 
 
 def batches() -> None:
-    heading("Microseconds a step (times Keras at its best)", ["source", "Keras", *BACKENDS])
+    heading("Microseconds a step (times the fastest peer)", ["source", *PEERS, *BACKENDS])
     x, y = data_for((16,), dense)
     tensors = torch.utils.data.TensorDataset(torch.tensor(x), torch.tensor(y))
     cached = tf.data.Dataset.from_tensor_slices((x, y)).batch(BATCH).cache()
@@ -116,5 +96,8 @@ def batches() -> None:
             hints = {"jit_compile": True, "steps_per_execution": 1 if hooks else STEPS}
             settings = {"backend": BACKENDS[name]} if k is dualfit else {}
             model = compiled(k, (16,), dense, hints, **settings)
-            fits[name] = fit(model, source, shuffle=False, callbacks=hooks)
+            key = name if k is dualfit else (name, 0)
+            fits[key] = fit(model, source, shuffle=False, callbacks=hooks)
+        if label == "DataLoader":
+            fits["torch loop", 0] = torch_loop(compiled(dualfit, (16,), dense).to_torch(), source)
         report(label, fits)

@@ -3,18 +3,18 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from contenders import OURS
 from timing import figure, heading, race, row, versus
-from workloads import STANDARD
 
 HERE = Path(__file__).parent
 
 
-def python(code: str) -> str:
+def python(code: str, **variables: str) -> str:
     paths = os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")])
-    environment = os.environ | {"PYTHONPATH": paths, "MPLBACKEND": "Agg"}
+    environment = os.environ | {"PYTHONPATH": paths, "MPLBACKEND": "Agg"} | variables
     arguments = [sys.executable, "-c", code]
     return subprocess.run(
         arguments, env=environment, capture_output=True, text=True, check=True
@@ -33,24 +33,38 @@ print(model.predict(np.array([200.0]), verbose=0))
 
 
 def first_fits() -> None:
-    names = ("torch loop", "dualfit, torch", "Keras", "dualfit, TensorFlow")
-    heading("A first fit in a new process, imports included: seconds", ["work", *names])
-    short = "SMALL.but(name='2,000 x 8, 32-32, only 315 steps', epochs=5)"
-    for label, work in [
-        *((w.name, f"STANDARD[{n}]") for n, w in enumerate(STANDARD)),
-        ("2,000 x 8, 32-32, only 315 steps", short),
-    ]:
-        code = (
-            f"from workloads import *; import contenders; contenders.enter({work}, [%r])[%r].fit()"
-        )
-        loop, torch, keras, tensorflow = race(
-            {n: lambda n=n, c=code: python(c % (n, n)) for n in names}, 3
-        ).values()
-        row([label, figure(loop), versus(torch, loop), figure(keras), versus(tensorflow, keras)])
+    columns = ["JAX", "dualfit, torch", "with an empty cache", "with DUALFIT_FAST=0"]
+    heading("A whole process: seconds (times JAX)", ["work", *columns, "dualfit, TensorFlow"])
+    code = "from workloads import *; import contenders; contenders.enter({}, [%r])[%r].fit()"
+    for label, work in {
+        "2,000 x 8, 32-32, 315 steps": "SMALL.but(epochs=5)",
+        "2,000 x 8, 32-32, 2,520 steps": "SMALL.but(epochs=40)",
+        "2,000 x 8, 32-32, 50,400 steps": "SMALL.but(epochs=800)",
+        "20,000 x 16, 64-64, 50,000 steps": "MEDIUM.but(epochs=80)",
+        "100,000 x 64, 256-256, 588 steps": "LARGE",
+    }.items():
+
+        def run(name: str, work: str = work, **environment: str) -> None:
+            python(code.format(work) % (name, name), **environment)
+
+        def cold() -> None:
+            with tempfile.TemporaryDirectory() as folder:
+                run("dualfit, torch", XDG_CACHE_HOME=folder)
+
+        runs = [
+            lambda: run("JAX"),
+            lambda: run("dualfit, torch"),
+            cold,
+            lambda: run("dualfit, torch", DUALFIT_FAST="0"),
+            lambda: run("dualfit, TensorFlow"),
+        ]
+        jax, ours, *others = race(dict(enumerate(runs)), 3).values()
+        row([label, figure(jax), versus(ours, jax), *map(figure, others)])
+    heading("A beginner's script: seconds", ["work", "Keras", "dualfit, torch"])
     keras, ours = race(
         {k: lambda k=k: python(CELSIUS.format(k=k)) for k in ("keras", "dualfit")}, 3
     ).values()
-    row(["the celsius script, against Keras", "-", versus(ours, keras), figure(keras), "-"])
+    row(["the celsius line, 500 epochs", figure(keras), versus(ours, keras)])
 
 
 MEMORY = """
@@ -81,6 +95,7 @@ def memory() -> None:
             "Dualfit(work.but(hidden=(n % 40 + 1, n // 40 + 1)), ours.settings['backend']).fit()",
         ),
         ("100,000 predictions of 1 to 1,000 rows", 100_000, "ours.predict(x[: n * 37 % 1000 + 1])"),
+        ("20,000 of train_on_batch", 20_000, "ours.model.train_on_batch(x[:32], x[:32, 0])"),
     ):
         codes = (MEMORY.format(backend=b, count=count, call=call) for b in ("torch", "tensorflow"))
         row([label, *(python(code).strip() for code in codes)])

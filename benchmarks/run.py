@@ -11,9 +11,10 @@ import platform
 import sys
 
 TABLES = {
-    "training": ("fits", "products", "extras", "shapes", "many", "gpu"),
+    "training": ("fits", "peers", "products", "extras", "shapes", "many"),
+    "gpu": ("gpu", "crossover"),
     "families": ("layers", "batches"),
-    "calls": ("predictions", "interfaces", "porting"),
+    "calls": ("steps", "predictions", "interfaces", "porting"),
     "resnet": ("resnet",),
     "processes": ("first_fits", "memory"),
     "tables": ("accuracy", "commands"),
@@ -27,6 +28,7 @@ def main() -> None:
     if unknown := set(sys.argv[1:]) - homes.keys():
         sys.exit(f"No table is called {', '.join(unknown)}. Choose from {', '.join(homes)}.")
     wanted = {"torch", "tensorflow", "keras", "scikit-learn", "skorch", "numpy"}
+    wanted |= {"jax", "optax", "llvmlite"}
     found = sorted(
         f"{d.name} {d.version}" for d in importlib.metadata.distributions() if d.name in wanted
     )

@@ -1,14 +1,20 @@
-"""How long fits take: warm, with extras, on other shapes, many at once, and on a GPU."""
+"""How long fits take: warm, with extras, on other shapes, and many at once."""
 
 import itertools
 import statistics
 
-from contenders import OURS, PEERS, Dualfit, ScikitLearn, TorchLoop, enter
+from contenders import JAX, OURS, PEERS, Dualfit, ScikitLearn, enter
 from timing import figure, heading, race, row, versus
-from workloads import EXTRAS, LARGE, MEDIUM, SMALL, STANDARD, Work
+from workloads import EXTRAS, LARGE, MEDIUM, PIXELS, SMALL, TINY, WIDE, Work
 
-# The peers that are ever the fastest. The table of warm fits shows how far behind the rest are.
-QUICK = ("scikit-learn", "torch loop", "Keras, tuned")
+# Shapes and activations near the standard ones, which no choice in the code was made on.
+NEIGHBOURS = (
+    Work("5,000 x 11, 24-40 tanh, batch 24", 5000, 11, (24, 40), 24, 30, activation="tanh"),
+    Work("15,000 x 21, 72-56 gelu, batch 48", 15_000, 21, (72, 56), 48, 10, activation="gelu"),
+    Work("30,000 x 625, 100 elu, batch 40", 30_000, 625, (100,), 40, 3, activation="elu"),
+    Work("3,000 x 1,531, 48-24 silu, batch 16", 3000, 1531, (48, 24), 16, 12, activation="silu"),
+    Work("80,000 x 90, 300-200 tanh, batch 400", 80_000, 90, (300, 200), 400, 3, activation="tanh"),
+)
 
 
 def per_step(work: Work, contenders: dict) -> dict[str, float]:
@@ -36,14 +42,22 @@ def against_fastest(label: str, work: Work, peers) -> None:
 
 
 def fits() -> None:
-    heading("Warm fits: microseconds a step (times the fastest peer)", ["work", *PEERS, *OURS])
+    heading("Warm fits: microseconds a step (times JAX at its best)", ["work", *JAX, *OURS])
     short = SMALL.but(name="2,000 x 8, 32-32, only 252 steps", epochs=4)
-    for work in (*STANDARD, short):
-        contenders = enter(work, [*PEERS, *OURS])
-        times = per_step(work, contenders)
-        best = min(times[name] for name in PEERS)
+    for work in (SMALL, MEDIUM, PIXELS, WIDE, LARGE, *NEIGHBOURS, TINY, short):
+        times = per_step(work, enter(work, [*JAX, *OURS]))
+        best = min(times[name] for name in JAX)
+        row([work.name, *(figure(times[n]) for n in JAX), *(versus(times[n], best) for n in OURS)])
+
+
+def peers() -> None:
+    names = [name for name in PEERS if name not in JAX]
+    heading("Other peers: microseconds a step (times the fastest)", ["work", *names, *OURS])
+    for work in (TINY.but(epochs=100), SMALL.but(epochs=40), LARGE):
+        times = per_step(work, enter(work, [*names, *OURS]))
+        best = min(times[name] for name in names)
         row(
-            [work.name, *(figure(times[n]) for n in PEERS), *(versus(times[n], best) for n in OURS)]
+            [work.name, *(figure(times[n]) for n in names), *(versus(times[n], best) for n in OURS)]
         )
 
 
@@ -71,26 +85,24 @@ def products() -> None:
 
 def extras() -> None:
     heading("With one extra: microseconds a step", ["work", "fastest peer that has it", *OURS])
-    for work, extra in itertools.product(STANDARD, EXTRAS):
-        if work.hidden or extra != "dropout":
-            peers = QUICK if work.hidden else QUICK[:2]
-            against_fastest(f"{work.name.split(', ')[0]}, {extra}", work.but(extra=extra), peers)
+    for work, extra in itertools.product((SMALL.but(epochs=50), LARGE), EXTRAS):
+        names = JAX if extra in ("dropout", "cross-entropy") else ("torch loop", "Keras, tuned")
+        against_fastest(f"{work.name.split(', ')[0]}, {extra}", work.but(extra=extra), names)
 
 
 def shapes() -> None:
     heading("Other shapes: microseconds a step", ["2,000 x 8, 32-32, but", "fastest peer", *OURS])
     for label, changes in {
         "1 feature": {"features": 1},
-        "2,000 features": {"features": 2000, "epochs": 6},
-        "batch 1": {"batch": 1, "epochs": 1},
-        "the whole set a step": {"batch": 2000, "epochs": 300},
+        "batch 1": {"batch": 1, "epochs": 4},
+        "the whole set a step": {"batch": 2000, "epochs": 1000},
         "no hidden layer": {"hidden": (), "rate": 0.01},
         "12 layers": {"hidden": (32,) * 11},
-        "float64": {"dtype": "float64"},
+        "float64": {"dtype": "float64", "epochs": 20},
         "200,000 rows": {"rows": 200_000, "epochs": 1},
     }.items():
-        quick = QUICK[:2] if label in ("float64", "the whole set a step") else QUICK
-        against_fastest(label, SMALL.but(**changes), quick)
+        names = ("scikit-learn", "torch loop") if label == "float64" else JAX
+        against_fastest(label, SMALL.but(**changes), names)
 
 
 def many() -> None:
@@ -105,10 +117,9 @@ def many() -> None:
         ],
     )
     for count, work in (
-        (64, SMALL.but(epochs=5)),
-        (4, SMALL),
+        (64, SMALL.but(epochs=10)),
+        (4, SMALL.but(epochs=30)),
         (16, MEDIUM.but(epochs=1)),
-        (4, LARGE),
     ):
         runs = {"scikit-learn": lambda n=count, w=work: [ScikitLearn(w).fit() for _ in range(n)]}
         for name, ours in enter(work, OURS).items():
@@ -127,28 +138,3 @@ def many() -> None:
             runs |= {f"{name} loop": loop, name: stacked}
         peer, *times = (value / count / work.steps * 1e6 for value in race(runs).values())
         row([f"{count} of {work.name}", figure(peer), *(versus(value, peer) for value in times)])
-
-
-def gpu() -> None:
-    import torch
-
-    from dualfit import fit_many
-
-    if not torch.cuda.is_available():
-        print("\ntorch finds no GPU, so the GPU table is left out.")
-        return
-    title = f"On {torch.cuda.get_device_name()}: microseconds a step"
-    heading(title, ["work", "torch loop", "dualfit, torch"])
-    middle = LARGE.but(name="100,000 x 64, 256-256, batch 128", batch=128, epochs=1)
-    works = [SMALL, MEDIUM, middle, LARGE.but(epochs=6)]
-    works += [MEDIUM.but(name=f"20,000 x 16, {extra}", extra=extra) for extra in EXTRAS]
-    for work in works:
-        times = per_step(
-            work, {"loop": TorchLoop(work, "cuda"), "ours": Dualfit(work, "torch", "gpu")}
-        )
-        row([work.name, figure(times["loop"]), versus(times["ours"], times["loop"])])
-    ours, arguments = Dualfit(SMALL, "torch", "gpu"), {"epochs": SMALL.epochs, "verbose": 0}
-    stacked = lambda: fit_many([ours.new(n) for n in range(64)], *SMALL.training, **arguments)  # noqa: E731
-    loop, together = race({"loop": TorchLoop(SMALL, "cuda").fit, "ours": stacked}).values()
-    loop, together = loop / SMALL.steps * 1e6, together / 64 / SMALL.steps * 1e6
-    row(["fit_many, 64 of 2,000 x 8, for each", figure(loop), versus(together, loop)])

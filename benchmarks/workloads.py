@@ -1,4 +1,4 @@
-"""The work that every contender is given: relu networks under Adam, in float32."""
+"""The work that every contender is given: networks under Adam, by default relu and float32."""
 
 import dataclasses
 import functools
@@ -17,6 +17,7 @@ class Work:
     rate: float = 0.001
     extra: str = ""  # one of EXTRAS
     dtype: str = "float32"
+    activation: str = "relu"
 
     @property
     def steps(self) -> int:
@@ -59,9 +60,10 @@ class Work:
 
 
 TINY = Work("7 x 1, no hidden layer", 7, 1, (), 7, 500, 0.05)
-SMALL = Work("2,000 x 8, 32-32, batch 32", 2000, 8, (32, 32), 32, 30)
-MEDIUM = Work("20,000 x 16, 64-64, batch 32", 20_000, 16, (64, 64), 32, 4)
-LARGE = Work("100,000 x 64, 256-256, batch 512", 100_000, 64, (256, 256), 512, 2)
-STANDARD = (TINY, SMALL, MEDIUM, LARGE)
+SMALL = Work("2,000 x 8, 32-32, batch 32", 2000, 8, (32, 32), 32, 100)
+MEDIUM = Work("20,000 x 16, 64-64, batch 32", 20_000, 16, (64, 64), 32, 10)
+PIXELS = Work("60,000 x 784, 128, batch 32", 60_000, 784, (128,), 32, 2)
+WIDE = Work("2,000 x 2,000, 32-32, batch 32", 2000, 2000, (32, 32), 32, 30)
+LARGE = Work("100,000 x 64, 256-256, batch 512", 100_000, 64, (256, 256), 512, 3)
 EXTRAS = ("validation", "early stopping", "dropout", "metrics", "cross-entropy")
 DROPOUT = 0.1
