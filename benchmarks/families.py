@@ -8,7 +8,7 @@ import torch
 
 import dualfit
 import jax_peer
-from networks import BATCH, EPOCHS, NETWORKS, STEPS, compiled, data_for, dense
+from networks import BATCH, EPOCHS, NETWORKS, STEPS, compiled, data_for, dense, images
 from timing import figure, heading, race, row, versus
 
 BACKENDS = {"dualfit, torch": "torch", "dualfit, TensorFlow": "tensorflow"}
@@ -57,8 +57,9 @@ def layers() -> None:
             compiled(dualfit, shape, network).to_torch().train(), pairs
         )
         for number, way in enumerate(jax_peer.ways_for(label)):
-            for flat in (False, True):
-                fits["JAX", number, flat] = jax_peer.with_head(way, x, y, BATCH, EPOCHS, flat).fit
+            for setting in ({}, {"in_python" if network is images else "flatten": True}):
+                peer = jax_peer.with_head(way, x, y, BATCH, EPOCHS, **setting)
+                fits["JAX", number, *setting] = peer.fit
         for name, backend in BACKENDS.items():
             fits[name] = fit(compiled(dualfit, shape, network, backend=backend), x, y, BATCH)
         report(label, fits)

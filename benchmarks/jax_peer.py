@@ -10,58 +10,85 @@ import optax
 
 from workloads import DROPOUT, Work
 
-GLOROT, ORTHOGONAL = jax.nn.initializers.glorot_uniform(), jax.nn.initializers.orthogonal()
-KEY = jax.random.key(0)
+RANDOM = np.random.default_rng(0)  # JAX's own initializers would each be compiled first
+
+
+def glorot(*shape: int):
+    cells = np.prod(shape[:-2])
+    limit = np.sqrt(6 / (cells * (shape[-2] + shape[-1])))
+    return RANDOM.uniform(-limit, limit, shape).astype("float32")
+
+
+def dense(inputs: int, units: int):
+    return glorot(inputs, units), np.zeros(units, "float32")
 
 
 class Scan:
-    """`flatten` gives Adam one array for all weights, which helps small networks only."""
+    """`flatten` gives Adam one array for all weights, which helps small networks only.
 
-    def __init__(self, weights, row_losses, data, batch, epochs, rate=0.001, flatten=False):
+    With `in_python`, only the step is compiled: XLA's convolutions can be slower within a loop.
+    """
+
+    def __init__(
+        self, weights, row_losses, data, batch, epochs, rate=0.001, flatten=False, in_python=False
+    ):
         optimizer = optax.adam(rate, eps=1e-7)
         optimizer = optax.flatten(optimizer) if flatten else optimizer
         self.start, self.data = weights, jax.device_put(data)
         self.rows, self.batch, self.epochs = len(data[0]), batch, epochs
 
-        def whole_fit(weights, x, y, order):
-            def step(carried, rows):
-                weights, state, count = carried
-                loss, gradient = jax.value_and_grad(
-                    lambda own: row_losses(own, x[rows], y[rows], count).mean()
-                )(weights)
-                updates, state = optimizer.update(gradient, state)
-                return (optax.apply_updates(weights, updates), state, count + 1), loss
+        def step(x, y, carried, rows):
+            weights, state, count = carried
+            x, y = (x, y) if batch >= self.rows else (x[rows], y[rows])
+            loss, gradient = jax.value_and_grad(lambda own: row_losses(own, x, y, count).mean())(
+                weights
+            )
+            updates, state = optimizer.update(gradient, state)
+            return (optax.apply_updates(weights, updates), state, count + 1), loss
 
-            (weights, *_), losses = jax.lax.scan(step, (weights, optimizer.init(weights), 0), order)
+        def scanned(weights, x, y, order):
+            start = (weights, optimizer.init(weights), 0)
+            (weights, *_), losses = jax.lax.scan(functools.partial(step, x, y), start, order)
             return weights, losses[-len(order) // epochs :].mean()
 
-        self.whole_fit = jax.jit(whole_fit)
+        compiled_step = jax.jit(step, donate_argnums=2)
+
+        def looped(weights, x, y, order):
+            weights = jax.tree.map(jnp.array, weights)
+            carried = (weights, optimizer.init(weights), 0)
+            for rows in order:
+                carried, loss = compiled_step(x, y, carried, rows)
+            return carried[0], loss
+
+        self.whole_fit = looped if in_python else jax.jit(scanned)
 
     def fit(self) -> float:
-        # NumPy shuffles sooner than JAX does. A short last batch is filled up from the first.
-        random, length = np.random.default_rng(0), -(-self.rows // self.batch) * self.batch
-        order = np.tile(np.arange(self.rows, dtype="int32"), (self.epochs, 1))
-        order = random.permuted(order, axis=1)[:, np.arange(length) % self.rows]
-        self.weights, loss = self.whole_fit(self.start, *self.data, order.reshape(-1, self.batch))
+        self.weights, loss = self.whole_fit(self.start, *self.data, self.order())
         return float(loss)
 
-
-def dense(inputs: int, units: int, number: int = 0):
-    return GLOROT(jax.random.fold_in(KEY, number), (inputs, units)), jnp.zeros(units)
+    def order(self):
+        """NumPy shuffles sooner than JAX does. A short last batch is filled up from the first."""
+        if self.batch >= self.rows:
+            return np.zeros((self.epochs, 1), "int32")
+        order = np.tile(np.arange(self.rows, dtype="int32"), (self.epochs, 1))
+        order = np.random.default_rng(0).permuted(order, axis=1, out=order)
+        return np.hstack([order, order[:, : -self.rows % self.batch]]).reshape(-1, self.batch)
 
 
 class Jax(Scan):
     def __init__(self, work: Work, flatten: bool = False) -> None:
         widths = itertools.pairwise((work.features, *work.hidden, work.outputs))
-        weights = [dense(*pair, number) for number, pair in enumerate(widths)]
+        weights = [dense(*pair) for pair in widths]
         activation = getattr(jax.nn, work.activation)
+        if work.extra == "dropout":  # stretches of a pool, as dualfit has, cost less than drawing
+            pool = jnp.asarray((RANDOM.random(2**20) > DROPOUT) / (1 - DROPOUT), "float32")
 
         def network(weights, x, count=None):
             for number, (kernel, bias) in enumerate(weights[:-1]):
                 x = activation(x @ kernel + bias)
                 if work.extra == "dropout" and count is not None:
-                    key = jax.random.fold_in(KEY, count * len(weights) + number)
-                    x = x * jax.random.bernoulli(key, 1 - DROPOUT, x.shape) / (1 - DROPOUT)
+                    start = (count * len(weights) + number) * 7919 % (len(pool) - x.size)
+                    x *= jax.lax.dynamic_slice(pool, [start], [x.size]).reshape(x.shape)
             return x @ weights[-1][0] + weights[-1][1]
 
         def row_losses(weights, x, y, count):
@@ -79,16 +106,19 @@ class Jax(Scan):
         return np.concatenate(parts)
 
 
-def images(shape):
-    kernels = [GLOROT(KEY, (3, 3, shape[-1], 32)), GLOROT(KEY, (3, 3, 32, 64))]
+def images(by_reshaping: bool, shape):
+    kernels = [glorot(3, 3, shape[-1], 32), glorot(3, 3, 32, 64)]
 
     def network(weights, x):
         for kernel, bias in weights:
             axes = ("NHWC", "HWIO", "NHWC")
             x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=axes)
-            rows, high, wide, channels = x.shape
-            x = jax.nn.relu(x + bias)[:, : high // 2 * 2, : wide // 2 * 2]
-            x = x.reshape(rows, high // 2, 2, wide // 2, 2, channels).max((2, 4))
+            x, (rows, high, wide, channels) = jax.nn.relu(x + bias), x.shape
+            if by_reshaping:
+                x = x[:, : high // 2 * 2, : wide // 2 * 2]
+                x = x.reshape(rows, high // 2, 2, wide // 2, 2, channels).max((2, 4))
+            else:
+                x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, *[(1, 2, 2, 1)] * 2, "VALID")
         return x.reshape(len(x), -1)
 
     return [(kernel, jnp.zeros(kernel.shape[-1])) for kernel in kernels], network
@@ -112,19 +142,19 @@ def recurrent(gates: int, unroll: bool, shape, units: int = 32):
         start = (jnp.zeros((len(x), units)),) * (gates - 2)
         return jax.lax.scan(step, start, x.swapaxes(0, 1) @ kernel + bias, unroll=unroll)[0][0]
 
-    within = (ORTHOGONAL(KEY, (units, gates * units)), jnp.zeros(gates * units))
+    within = (glorot(units, gates * units), jnp.zeros(gates * units))
     return (dense(shape[-1], gates * units), within[: 1 if gates == 4 else 2]), network
 
 
 def ways_for(label: str) -> list:
     """Return the ways to write one of `networks.NETWORKS`, if it is written here."""
     if label.startswith("two convolutions"):
-        return [images]
+        return [functools.partial(images, by_reshaping) for by_reshaping in (False, True)]
     gates = {"LSTM": 4, "GRU": 3}.get(label.split()[0])
     return [functools.partial(recurrent, gates, unroll) for unroll in (False, True) if gates]
 
 
-def with_head(way, x, y, batch: int, epochs: int, flatten: bool) -> Scan:
+def with_head(way, x, y, batch: int, epochs: int, **settings) -> Scan:
     """Set up a network, followed by one unit under the squared error."""
     weights, network = way(x.shape[1:])
     head = dense(jax.eval_shape(network, weights, x[:1]).shape[-1], 1)
@@ -133,4 +163,4 @@ def with_head(way, x, y, batch: int, epochs: int, flatten: bool) -> Scan:
         own, (kernel, bias) = weights
         return ((network(own, x) @ kernel + bias)[:, 0] - y) ** 2
 
-    return Scan((weights, head), row_losses, (x, y), batch, epochs, flatten=flatten)
+    return Scan((weights, head), row_losses, (x, y), batch, epochs, **settings)

@@ -33,8 +33,13 @@ print(model.predict(np.array([200.0]), verbose=0))
 
 
 def first_fits() -> None:
-    columns = ["JAX", "dualfit, torch", "with an empty cache", "with DUALFIT_FAST=0"]
+    columns = ["JAX", "dualfit, torch", "JAX, cold", "dualfit, cold", "DUALFIT_FAST=0"]
     heading("A whole process: seconds (times JAX)", ["work", *columns, "dualfit, TensorFlow"])
+    jax_cache = tempfile.TemporaryDirectory()
+    warm = {
+        "JAX_COMPILATION_CACHE_DIR": jax_cache.name,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
     code = "from workloads import *; import contenders; contenders.enter({}, [%r])[%r].fit()"
     for label, work in {
         "2,000 x 8, 32-32, 315 steps": "SMALL.but(epochs=5)",
@@ -49,17 +54,19 @@ def first_fits() -> None:
 
         def cold() -> None:
             with tempfile.TemporaryDirectory() as folder:
-                run("dualfit, torch", XDG_CACHE_HOME=folder)
+                run("dualfit, torch", DUALFIT_CACHE=folder)
 
         runs = [
-            lambda: run("JAX"),
+            lambda: run("JAX", **warm),
             lambda: run("dualfit, torch"),
+            lambda: run("JAX"),
             cold,
             lambda: run("dualfit, torch", DUALFIT_FAST="0"),
             lambda: run("dualfit, TensorFlow"),
         ]
         jax, ours, *others = race(dict(enumerate(runs)), 3).values()
         row([label, figure(jax), versus(ours, jax), *map(figure, others)])
+    jax_cache.cleanup()
     heading("A beginner's script: seconds", ["work", "Keras", "dualfit, torch"])
     keras, ours = race(
         {k: lambda k=k: python(CELSIUS.format(k=k)) for k in ("keras", "dualfit")}, 3

@@ -7,6 +7,7 @@ from contenders import JAX, OURS, PEERS, Dualfit, ScikitLearn, enter
 from timing import figure, heading, race, row, versus
 from workloads import EXTRAS, LARGE, MEDIUM, PIXELS, SMALL, TINY, WIDE, Work
 
+OTHERS = ("scikit-learn", "torch loop", "Keras, tuned")  # for what the JAX loop does not have
 # Shapes and activations near the standard ones, which no choice in the code was made on.
 NEIGHBOURS = (
     Work("5,000 x 11, 24-40 tanh, batch 24", 5000, 11, (24, 40), 24, 30, activation="tanh"),
@@ -84,9 +85,9 @@ def products() -> None:
 
 
 def extras() -> None:
-    heading("With one extra: microseconds a step", ["work", "fastest peer that has it", *OURS])
+    heading("With one extra: microseconds a step", ["work", "fastest peer", *OURS])
     for work, extra in itertools.product((SMALL.but(epochs=50), LARGE), EXTRAS):
-        names = JAX if extra in ("dropout", "cross-entropy") else ("torch loop", "Keras, tuned")
+        names = JAX if extra in ("dropout", "cross-entropy") else OTHERS
         against_fastest(f"{work.name.split(', ')[0]}, {extra}", work.but(extra=extra), names)
 
 

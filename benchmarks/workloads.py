@@ -17,7 +17,7 @@ class Work:
     rate: float = 0.001
     extra: str = ""  # one of EXTRAS
     dtype: str = "float32"
-    activation: str = "relu"
+    activation: str = "relu"  # only JAX, Keras and dualfit are given any other
 
     @property
     def steps(self) -> int:
