@@ -72,6 +72,12 @@ class Block:
     last_batch: int  # rows in the last step of the first member's epochs, in this block or not
     outlook: Outlook
 
+    def step_sizes(self, recipe: Recipe) -> list[int]:
+        """Return how many rows each step is to be computed on."""
+        steps, _, batch = self.rows.shape
+        sizes: list[int] = self.sizes[:, 0].tolist() if recipe.mixes_rows else [batch] * steps
+        return sizes
+
 
 class Result(NamedTuple):
     """What came of a block."""

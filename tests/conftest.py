@@ -64,7 +64,7 @@ def on(backend, device):
 
 @pytest.fixture(autouse=True, scope="session")
 def with_a_cache_of_its_own(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["DUALFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -45,13 +45,15 @@ class Loop:
             return Argument((self.step_room, *shape), dtype)
 
         self._marks = Argument((self.mark_room,), "int32")
-        self._whole = by_step(1 + len(self.pools), dtype="int32")  # the size, and the offsets
-        self._real = by_step(recipe.rate_count + batch * len(recipe.loss_weights))
+        self._integers = by_step(1 + len(self.pools), dtype="int32")  # the size, and the offsets
+        self._floats = by_step(recipe.rate_count + batch * len(recipe.loss_weights))
         self._batches = [by_step(batch, *known(x.dims), dtype=x.dtype) for x in data]
-        self._arguments = [self._marks, self._whole, self._real, *self._batches]
+        self._arguments = [self._marks, self._integers, self._floats, *self._batches]
         loop = tf.function(self._loop, autograph=False, jit_compile=True) if xla else self._loop
         self._call = graph_of(
-            lambda state, marks, whole, real, *x: loop(state, marks, whole, real, x, self.pools),
+            lambda state, marks, integers, floats, *x: loop(
+                state, marks, integers, floats, x, self.pools
+            ),
             tf.TensorSpec(self.state_shape, recipe.dtype),
             *(argument.spec for argument in self._arguments),
         )
@@ -84,10 +86,10 @@ class Loop:
         """Fill the arguments for some steps of one member."""
         count = marks[-1]
         self._marks.array[: len(marks)], self._marks.array[len(marks) :] = marks, count
-        whole = [block.sizes[part][:, None], block.offsets[part]]
-        np.concatenate(whole, 1, out=self._whole.array[:count])
-        real = [block.rates[part], *block.row_weights[:, *part]]
-        np.concatenate(real, 1, out=self._real.array[:count])
+        integers = [block.sizes[part][:, None], block.offsets[part]]
+        np.concatenate(integers, 1, out=self._integers.array[:count])
+        floats = [block.rates[part], *block.row_weights[:, *part]]
+        np.concatenate(floats, 1, out=self._floats.array[:count])
         for table, batches in zip(tables, self._batches, strict=True):
             # In its default mode, it would gather into a copy first.
             table.take(block.rows[part], 0, batches.array[:count], "clip")
@@ -103,10 +105,12 @@ class Loop:
             yield slice(start, stop), slice(first, last), own.astype(np.int32)
             start, first = stop, last
 
-    def _loop(self, state: Any, marks: Any, whole: Any, real: Any, data: Any, pools: Any) -> Any:
-        sizes, offsets = tf.split(whole, [1, len(self.pools)], 1)
+    def _loop(
+        self, state: Any, marks: Any, integers: Any, floats: Any, data: Any, pools: Any
+    ) -> Any:
+        sizes, offsets = tf.split(integers, [1, len(self.pools)], 1)
         widths = [self.recipe.rate_count] + [self.batch] * len(self.recipe.loss_weights)
-        rates, *row_weights = tf.split(real, widths, 1)
+        rates, *row_weights = tf.split(floats, widths, 1)
         steps, feeds = marks[-1], len(self.recipe.feeds)
         batches = Batch(list(data[:feeds]), list(data[feeds:]), row_weights, sizes, rates, offsets)
 

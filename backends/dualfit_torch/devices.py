@@ -73,7 +73,7 @@ def execute[T](device: torch.device, size: int, work: Callable[..., T], *args: A
 
     `size` is the number of multiplications in one of its forward passes.
     """
-    kind = "cuda" if device != CPU and device.type == "cuda" else "cpu"
+    kind = "cuda" if device.type == "cuda" else "cpu"
     if kind == "cpu" and size in _BETTER_ALONE:
         return _on_one_thread(lambda: execute(device, 0, work, *args))
     if torch.is_autocast_enabled(kind):

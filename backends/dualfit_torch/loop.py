@@ -17,7 +17,7 @@ class Loop:
 
     def __init__(self, step: Step, members: int, batch: int) -> None:
         recipe, device = step.recipe, step.device
-        self.step, self.recipe, self.batch = step, recipe, batch
+        self.step, self.recipe = step, recipe
         steps = steps_to_stage(recipe, device, members * batch)
         staging = self.staging = Staging(recipe, device, members, batch, steps)
         rule = None if recipe.constraints else recipe.optimizer
@@ -34,7 +34,7 @@ class Loop:
         """Take a block's steps. On a GPU nothing waits for the device until the end."""
         staging, recipe, steps = self.staging, self.recipe, len(block.sizes)
         device, present, inputs = staging.device, self._state, staging.inputs_of(block)
-        sizes = block.sizes[:, 0].tolist() if recipe.mixes_rows else [self.batch] * steps
+        sizes = block.step_sizes(recipe)
         states = empty((len(block.marks), *state.shape), recipe.dtype, device)
         marked = {mark - 1: place for place, mark in enumerate(block.marks.tolist())}
         results = self._results if block.keep_outputs else self._results[:1]

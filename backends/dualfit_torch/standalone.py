@@ -66,6 +66,8 @@ class KerasBatchNorm(nn.BatchNorm1d):
         seen = torch.var_mean(rows.detach(), 0, correction=correction)
         mean.copy_(mean.lerp(seen[1], self.momentum))
         variance.copy_(variance.lerp(seen[0], self.momentum))
+        if len(rows) == 1:  # it is its own mean, but torch would leave a rounding of it
+            rows = rows - rows
         settings = (self.weight, self.bias, None, None, True, 0.0, self.eps, False)
         return torch.batch_norm(rows, *settings).reshape(last.shape).movedim(-1, 1)
 

@@ -46,7 +46,6 @@ class TorchTrainer(Trainer):
             if recipe.optimizer:
                 step = Step(recipe, self._program, self._where)
                 self._loop = functools.lru_cache(4)(functools.partial(Loop, step))
-        self._may_compile = self._cpu
         self._compiled_loop = functools.lru_cache(4)(functools.partial(_compiled_loop, recipe))
         self._weights = empty((recipe.size,), recipe.dtype, self._where)
         self._held: Array | None = None  # the array that _weights is a copy of
@@ -63,12 +62,10 @@ class TorchTrainer(Trainer):
         return find_devices()
 
     def run(self, state: Array, data: Data, block: Block) -> Result:
-        if self._may_compile and fast.is_worthwhile(self.recipe, block):
-            try:
-                return self._compiled_loop(block.rows.shape[-1]).run(state, data, block)
-            except fast.NotCompilableError:
-                self._may_compile = False
-                self._compiled_loop.cache_clear()
+        if self._cpu and fast.is_worthwhile(self.recipe, block):
+            compiled = self._compiled_loop(block.rows.shape[-1])
+            if compiled and (result := compiled.run(state, data, block)):
+                return result
         size = block.rows[0].size * self.recipe.products
         return execute(self._where, size, self._run, state, data, block)
 
@@ -131,9 +128,11 @@ class TorchTrainer(Trainer):
         return self._predictors[size]
 
 
-def _compiled_loop(recipe: Recipe, batch: int) -> "CompiledLoop":
-    from dualfit_torch.fast.loop import CompiledLoop  # only now, as it loads LLVM
-
+def _compiled_loop(recipe: Recipe, batch: int) -> "CompiledLoop | None":
+    try:
+        from dualfit_torch.fast.loop import CompiledLoop  # only now, as it loads LLVM
+    except (ImportError, OSError):  # the extra is missing, or its library does not load here
+        return None
     return CompiledLoop(recipe, batch)
 
 

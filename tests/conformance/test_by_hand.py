@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dualfit
+from helpers import regression, small_model
 
 pytestmark = pytest.mark.needs("tensorflow")
 
@@ -72,3 +73,10 @@ def test_a_models_losses_are_those_of_its_last_call():
         model(SHARES * 9), model(SHARES)
         found.append(sorted(map(float, model.losses)))
     assert_allclose(*found, rtol=1e-6)
+
+
+def test_batch_norm_of_a_lone_row_is_exactly_its_beta(on):
+    """Any rounding of the row would put the relu after it on one side of its kink or the other."""
+    model = small_model(dualfit.layers.BatchNormalization(), dualfit.layers.ReLU(), **on)
+    model.fit(*regression(20), batch_size=1)
+    assert not model.layers[1].beta.numpy().any()

@@ -40,10 +40,9 @@ def compiled(function, *inputs, lanes=8, threads=1):
         *(x.contiguous().numpy() for x in inputs),
         *(np.ones_like(y) for y in map(torch.Tensor.numpy, results)),
     ]
-    workspace = schedule.Workspace(plan)
-    workspace.bind(arrays, [])
+    bound = schedule.Bound(schedule.Workspace(plan), arrays, [])
     with ThreadPoolExecutor() as helpers:
-        workspace.run(range(2), threads, helpers)  # the second finds the memory used
+        bound.run(range(2), threads, helpers)  # the second finds the memory used
     return arrays[len(inputs) :]
 
 
@@ -164,11 +163,12 @@ def test_pooling_with_ties(size, stride, is_padded, length, channels_last, machi
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "relu"])
 def test_a_function_is_right_to_a_few_roundings_at_every_size(name):
-    sizes = torch.cat([torch.logspace(-30, 30, 3001), torch.linspace(0, 87, 20001)])
-    sizes = sizes[(sizes <= 87) | (sizes > 110)]  # between them, exp leaves float32's usual range
+    sizes = torch.cat([torch.logspace(-30, 30, 3001), torch.linspace(0, 110, 20001)])
     x = torch.cat([sizes, -sizes, torch.tensor([torch.inf, -torch.inf, torch.nan, -1])])
     (found,) = compiled(lambda x: [getattr(torch, name)(x)], x)
-    np.testing.assert_allclose(found, getattr(torch, name)(x.double()).float(), rtol=6e-7)
+    np.testing.assert_allclose(
+        found, getattr(torch, name)(x.double()).float(), rtol=6e-7, atol=2e-38
+    )
 
 
 def test_whole_numbers_keep_all_their_digits_and_a_nan_is_the_largest():

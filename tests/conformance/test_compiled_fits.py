@@ -1,8 +1,11 @@
 """Long fits on torch, whose steps are compiled: they give what replay does, and are cached."""
 
+import gc
 import os
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -32,7 +35,7 @@ def blocks(monkeypatch):
 
     def counted(loop, state, data, block):
         result = run(loop, state, data, block)
-        lengths.append(len(block.rows))
+        lengths.extend([len(block.rows)] if result else [])
         return result
 
     monkeypatch.setattr(CompiledLoop, "run", counted)
@@ -138,12 +141,71 @@ def test_tiny_numbers_are_as_they_were_for_other_code(always):
     assert always and np.float32(1e-30) * np.float32(1e-10) > 0
 
 
-def test_compiled_code_that_differs_gives_way_to_replay(always, monkeypatch):
+def test_compiled_code_that_differs_gives_way_to_replay(always, monkeypatch, caplog):
     monkeypatch.setitem(POINTWISE, "tanh_backward", lambda g, y: g * y)
-    faulty, sound = small_model(**ON), small_model(**ON | {"dtype": "float64"})
-    for model in (faulty, sound):
-        model.fit(*regression(), epochs=3)
+    warm_up = dualfit.optimizers.schedules.PolynomialDecay(0.0, 4, 0.1)  # its first step is idle
+    faulty, sound = (
+        small_model(optimizer=SGD(warm_up), **ON | {"dtype": dtype})
+        for dtype in ("float32", "float64")
+    )
+    with caplog.at_level("INFO", "dualfit"):
+        for model in (faulty, sound):
+            model.fit(*regression(), epochs=3)
+    assert "gives other results" in caplog.text
     assert not always and gap(faulty, sound) < 1e-5
+
+
+def test_a_compiler_that_fails_ends_no_fit(always, monkeypatch):
+    monkeypatch.setattr("dualfit_torch.fast.machine.Library", mock.Mock(side_effect=OSError))
+    assert small_model(**ON).fit(*regression()).history["loss"]
+    assert not always
+
+
+def test_what_other_models_met_has_no_bearing_on_one(always):
+    def fit(rows, scale=1.0):
+        optimizer = dualfit.optimizers.Adamax(convention="torch")
+        model = small_model(layers.BatchNormalization(), layers.ReLU(), optimizer=optimizer, **ON)
+        x, y = regression(rows)
+        model.fit(x, y * scale, epochs=2)
+        return model
+
+    first = fit(64)
+    fit(65), fit(64, 1e15)
+    assert identical(fit(64), first) and sum(always) == 4 + 6 + 4 + 4
+
+
+def test_a_helper_that_outlives_ctrl_c_keeps_the_memory_that_it_works_on(always, monkeypatch):
+    from dualfit_torch.fast import jobs
+
+    waiting, results, start = [], [], jobs.Job.__init__
+
+    def noted(job, *arguments):
+        start(job, *arguments)
+        results.append(weakref.ref(job.result.terms))
+
+    def interrupted(pool, *work):
+        waiting.append(work)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(jobs.Job, "__init__", noted)
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", interrupted)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    with pytest.raises(KeyboardInterrupt):
+        wide().fit(*regression(100, 600))
+    gc.collect()
+    assert results[-1]() is not None
+    waiting.clear()
+    gc.collect()
+    assert results[-1]() is None
+
+
+def test_a_fit_goes_on_alone_once_no_thread_can_start(always, monkeypatch):
+    data, helped, alone = regression(100, 600), wide(), wide()
+    helped.fit(*data)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", submit := mock.Mock(side_effect=RuntimeError))
+    alone.fit(*data)
+    assert submit.called and identical(alone, helped)
 
 
 def fit_in_a_process(cache, before=""):
@@ -155,7 +217,7 @@ def fit_in_a_process(cache, before=""):
         loss = model.fit(*helpers.regression(320), epochs=400, verbose=0).history["loss"][-1]
         print(*("dualfit_torch.fast." + name in sys.modules for name in ("codegen", "loop")), loss)
     """
-    compiles, is_fast, loss = run_code(code, env={"XDG_CACHE_HOME": str(cache.resolve())}).split()
+    compiles, is_fast, loss = run_code(code, env={"DUALFIT_CACHE": str(cache.resolve())}).split()
     return compiles == "True", is_fast == "True", float(loss)
 
 
@@ -163,7 +225,7 @@ def test_the_cache_serves_later_processes_and_survives_a_race_and_damage():
     cache = Path("cache")
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(fit_in_a_process, [cache, cache])
-    (entry,) = (cache / "dualfit" / "steps").iterdir()
+    (entry,) = (cache / "compiled-steps").iterdir()
     assert first[1:] == second[1:] and (first[0] or second[0])
     assert fit_in_a_process(cache) == (False, True, first[2])
 
@@ -181,7 +243,7 @@ def test_the_cache_serves_later_processes_and_survives_a_race_and_damage():
 def test_the_cache_keeps_only_the_entries_that_were_used_last(monkeypatch):
     from dualfit_torch.fast import cache
 
-    monkeypatch.setenv("XDG_CACHE_HOME", str(Path.cwd()))
+    monkeypatch.setenv("DUALFIT_CACHE", str(Path.cwd()))
     monkeypatch.setattr(cache, "MAX_ENTRIES", 2)
     for age, key in enumerate("ab"):
         cache.write(key, key.encode())
@@ -189,3 +251,5 @@ def test_the_cache_keeps_only_the_entries_that_were_used_last(monkeypatch):
     assert cache.read("a") == b"a"
     cache.write("c", b"c")
     assert [cache.read(key) for key in "abc"] == [b"a", None, b"c"]
+    (cache.folder() / "a").chmod(0o666)
+    assert cache.read("a") is None

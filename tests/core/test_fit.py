@@ -1,5 +1,6 @@
 """The fit loop: shuffling, callbacks, divergence, windows, and many models at once."""
 
+import copy
 import csv
 import warnings
 from pathlib import Path
@@ -375,3 +376,18 @@ def test_a_class_weight_for_no_class_is_refused():
     model.compile("sgd", ["binary_crossentropy"])
     with pytest.raises(SettingError, match="key 2"):
         model.fit([1, 2], [0, 1], class_weight={1: 1, 2: 30})
+
+
+@pytest.mark.parametrize("extra", [[], [dualfit.layers.Dropout(0.25)]])
+def test_single_steps_are_fits_of_one_batch_whatever_changes_between(extra, on):
+    x, y = regression()
+    by_step, by_fit = (small_model(*copy.deepcopy(extra), metrics=["mae"], **on) for _ in range(2))
+    for step in range(80):
+        rows = slice(step % 7, step % 7 + (5 if step % 9 == 8 else 8))
+        weights = {"sample_weight": y[rows] ** 2} if step % 11 == 10 else {}
+        for model in (by_step, by_fit) if step == 70 else ():
+            model.optimizer.learning_rate = 0.003
+        logs = by_step.train_on_batch(x[rows], y[rows], **weights, return_dict=True)
+        history = by_fit.fit(x[rows], y[rows], **weights).history
+        assert logs == pytest.approx({name: own[0] for name, own in history.items()}, rel=1e-12)
+    assert gap(state_of(by_step), state_of(by_fit)) < 1e-12

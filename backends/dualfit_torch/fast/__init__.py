@@ -4,15 +4,15 @@ Nothing here knows of layers. A step goes through these modules in turn:
 
     table      each of the tape's calls becomes loop nests (see `nests` and `building`)
     fusion     neighbouring nests become one
-    tiling     each nest gets an order of loops, and a tile that fits the registers
+    tasks      each nest gets its `tiling`, and copies of any operands that lie badly for that
     codegen    each distinct nest becomes a function in LLVM's language
     machine    LLVM compiles those, or the `cache` has them already
     schedule   they get their memory, and the `driver` calls them on one thread or several
 
-`loop` joins all that to the trainer.
+`steps` says what a whole step is, `checking` holds the result to torch, and `loop` gives the
+trainer's blocks to `jobs`.
 """
 
-import importlib.util
 import os
 
 from dualfit.graph.recipe import Recipe
@@ -25,8 +25,6 @@ MAX_PRODUCTS = 2**28
 MIN_SECONDS_SAVED = 0.06
 MIN_STEPS = 400
 
-_IS_INSTALLED = all(map(importlib.util.find_spec, ("llvmlite", "platformdirs")))
-
 
 class NotCompilableError(Exception):
     """A step has something that the table lacks."""
@@ -34,12 +32,14 @@ class NotCompilableError(Exception):
 
 def is_worthwhile(recipe: Recipe, block: Block) -> bool:
     """Whether to compile. It rests on the plan alone, so a program repeats its results exactly."""
-    if not _IS_INSTALLED or block.outlook.stock_kernels or recipe.dtype != "float32":
+    if block.outlook.stock_kernels or recipe.dtype != "float32":
         return False
     products = block.rows.shape[-1] * recipe.products
     if recipe.size > MAX_PARAMETERS or products > MAX_PRODUCTS or block.outlook.steps < MIN_STEPS:
         return False
-    saved = 1e-5 + 5e-6 * len(recipe.widths) + 1e-9 * recipe.size + 1e-11 * products
+    on_calls = 1e-5 + 5e-6 * len(recipe.widths)
+    on_the_update, on_products = 1e-9 * recipe.size, 1e-11 * products
+    saved = on_calls + on_the_update + on_products  # roughly, in seconds a step
     return (
         block.outlook.steps * saved >= MIN_SECONDS_SAVED and os.environ.get("DUALFIT_FAST") != "0"
     )

@@ -156,8 +156,10 @@ class Builder:
                 place = code.add(Instruction(x.op, tuple(map(add, x.operands))))
             elif isinstance(x, np.ndarray | Lookup):
                 place = code.add(Instruction("load", (), self._access(x, shape, arrange)))
-            elif isinstance(x, int | float):
-                place = code.add(Instruction("float" if isinstance(x, float) else "int", (), x))
+            elif isinstance(x, float):
+                place = code.add(Instruction("float", (), x.hex()))  # 0.0 and -0.0 must stay apart
+            elif isinstance(x, int):
+                place = code.add(Instruction("int", (), x))
             else:
                 raise NotCompilableError(f"an operand of {x!r}")
             places[id(x)] = place

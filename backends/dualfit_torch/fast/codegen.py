@@ -165,7 +165,8 @@ class _Function:
             if op == "load":
                 results.append(self._load(source, cell))
             elif op in ("float", "int"):
-                results.append(vectors.number(source, cell.lanes))
+                number = float.fromhex(source) if op == "float" else source
+                results.append(vectors.number(number, cell.lanes))
             elif op == "total":
                 results.append(total)
             else:
@@ -203,7 +204,7 @@ class _Function:
         moves = [(place, access.strides[axis]) for axis, place in point.items()]
         if access.indices:
             index = b.extract_element(self._load(access.indices, _Cell(point, 1)), WORD(0))
-            # The core has checked the indices. Even so, none may lead outside the array.
+            # Indices are checked beforehand. Even so, none is to lead past the choices.
             last = INTEGER(access.choices - 1)
             moves.append((b.select(b.icmp_unsigned("<", index, last), index, last), access.spacing))
         address = self.bases[access.buffer]

@@ -14,19 +14,21 @@ from llvmlite import ir
 from dualfit_torch.fast.codegen import POINTER, SIGNATURE, entry, loop
 from dualfit_torch.fast.vectors import INTEGER, WORD, intrinsic
 
+_PATIENCE = 1000  # looks for work, after which a thread offers its core to any that needs one
 _FLUSH_TO_ZERO = 0x8040  # in x86's control register: for results, and for operands
 
 
 def define(module: Any, name: str, is_x86: bool, spacing: int) -> None:
-    """Add the driver. It takes what `schedule.Workspace.run` passes.
+    """Add the driver. It takes what `schedule.Bound.run` passes.
 
     The counters lie `spacing` apart: first the shares that are done, then each share's next phase.
     """
-    signature = ir.FunctionType(ir.VoidType(), [POINTER] * 3 + [INTEGER] * 5)
+    signature = ir.FunctionType(ir.VoidType(), [POINTER] * 3 + [INTEGER] * 6)
     function = ir.Function(module, signature, name)
-    calls, edges, counters, phases, first_step, steps, thread, threads = function.args
+    calls, edges, counters, phases, first_step, steps, thread, threads, give_way = function.args
     b = ir.IRBuilder(function.append_basic_block())
-    one = INTEGER(1)
+    one, idle = INTEGER(1), b.alloca(INTEGER)
+    b.store(INTEGER(0), idle)
 
     with _flushing(b) if is_x86 else contextlib.nullcontext():
         look, work, finish = (b.append_basic_block() for _ in range(3))
@@ -48,6 +50,10 @@ def define(module: Any, name: str, is_x86: bool, spacing: int) -> None:
                     with loop(b, *ends) as row:
                         _call(b, entry(b, calls, b.mul(row, INTEGER(3))), step, share, threads)
                     b.atomic_rmw("add", counters, one, "release")
+                    b.store(INTEGER(0), idle)
+        b.store(looks := b.add(b.load(idle), one), idle)
+        with b.if_then(b.icmp_signed(">", looks, INTEGER(_PATIENCE))):
+            b.call(b.inttoptr(give_way, ir.PointerType(ir.FunctionType(WORD, []))), [])
         b.branch(look)
         b.position_at_end(finish)
     b.ret_void()

@@ -14,8 +14,8 @@ from dualfit_torch.fast.expressions import Expr, at_least, at_most, where
 # The first has so few bits that its product with any exponent is exact.
 LN2_HIGH = 355 / 512
 LN2_LOW = math.log(2) - LN2_HIGH
-# Adding this rounds a float to a whole number, which its low bits then hold as an exponent.
-ROUNDER = 1.5 * 2**23 + 127
+# Adding this rounds a float to a whole number, and its low bits then hold the exponent below.
+ROUNDER = 1.5 * 2**23 + 126
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -26,8 +26,8 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
-    """Return a power of two and a small number, such that exp(x) is power * (1 + small)."""
-    x = at_most(at_least(x, -88.0), 88.9)  # where the power becomes zero, and infinite
+    """Return a power of two and a small number, such that exp(x) is 2 * half * (1 + small)."""
+    x = at_most(at_least(x, -87.3), 89.5)  # where the power becomes zero, and infinite
     rounded = x * (1 / math.log(2)) + ROUNDER
     exponent = rounded - ROUNDER
     rest = x - exponent * LN2_HIGH - exponent * LN2_LOW
@@ -36,28 +36,34 @@ def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
 
 
 def _exp(x: Expr) -> Expr:
-    power, small = _exp_parts(x)
-    return power * (small + 1.0)
+    half, small = _exp_parts(x)
+    return half * (small * 2.0 + 2.0)
+
+
+def _expm1_below_80(x: Expr) -> Expr:
+    half, small = _exp_parts(x)
+    power = half + half
+    return power * small + (power - 1.0)
 
 
 def _expm1(x: Expr) -> Expr:
-    power, small = _exp_parts(x)
-    return where(x > 80.0, power * (small + 1.0), power * small + (power - 1.0))
+    return where(x > 80.0, _exp(x), _expm1_below_80(x))
 
 
 def _tanh(x: Expr) -> Expr:
-    power, small = _exp_parts(abs(x) * -2.0)
-    below = power * small + (power - 1.0)
+    below = _expm1_below_80(abs(x) * -2.0)
     return Expr("copysign", below / (below + 2.0), x)
 
 
 def _log(x: Expr) -> Expr:
-    mantissa = Expr("mantissa", x)
+    is_tiny = x < 2.0**-100  # the very smallest floats have no exponent to read
+    normal = where(is_tiny, x * 2.0**32, x)
+    mantissa = Expr("mantissa", normal)
     is_high = mantissa > math.sqrt(2)
     near_one = where(is_high, mantissa * 0.5, mantissa)
     ratio = (near_one - 1.0) / (near_one + 1.0)
     series = ratio * _polynomial(ratio * ratio, [2 / n for n in range(1, 11, 2)])
-    found = (Expr("exponent", x) + is_high) * math.log(2) + series
+    found = (Expr("exponent", normal) + is_high - is_tiny * 32.0) * math.log(2) + series
     otherwise = where(x.equals(0.0), -math.inf, where(x < 0.0, math.nan, x))
     return where((x > 0.0) & (x < math.inf), found, otherwise)
 

@@ -98,25 +98,23 @@ class _Fuser:
             if use.writes:
                 candidates |= self.readers[use.access.buffer]
         later = sorted(candidate for candidate in candidates if candidate > place)
-        return next((n for n in later if conflicts(uses, self.nests[n].uses)), None)
+        return next((n for n in later if _conflicts(uses, self.nests[n].uses)), None)
 
 
-def conflicts(these: Sequence[Use], those: Sequence[Use]) -> list[tuple[Use, Use]]:
+def _conflicts(these: Sequence[Use], those: Sequence[Use]) -> list[tuple[Use, Use]]:
     """Return the pairs of uses whose order matters."""
     return [
         (this, that)
         for this in these
         for that in those
-        if this.access.buffer is that.access.buffer
-        and (this.writes or that.writes)
-        and this.overlaps(that)
+        if (this.writes or that.writes) and this.overlaps(that)
     ]
 
 
 def _joined(first: Nest, second: Nest) -> Nest | None:
     if (first.head and second.head) or first.is_serial or second.is_serial:
         return None
-    pairs = conflicts(first.uses, second.uses)
+    pairs = _conflicts(first.uses, second.uses)
     if not all(this.is_pointwise and that.is_pointwise for this, that in pairs):
         return None
     if len(first.uses) + len(second.uses) - len(pairs) > MAX_USES:
@@ -125,7 +123,7 @@ def _joined(first: Nest, second: Nest) -> Nest | None:
     if lined_up is None:
         return None
     first, second = lined_up
-    if any(this.access != that.access for this, that in conflicts(first.uses, second.uses)):
+    if any(this.access != that.access for this, that in _conflicts(first.uses, second.uses)):
         return None
 
     code, stored = Code(), dict[Access, int]()

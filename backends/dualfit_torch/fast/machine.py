@@ -3,14 +3,16 @@
 import ctypes
 import functools
 import hashlib
+import importlib.resources
+import sys
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import llvmlite
 from llvmlite import binding
 
+import dualfit
 from dualfit_torch.fast import cache
 from dualfit_torch.fast.nests import Nest
 from dualfit_torch.fast.tiling import Processor, Tiling
@@ -18,15 +20,26 @@ from dualfit_torch.fast.tiling import Processor, Tiling
 COUNTER_SPACING = 16  # in integers: each of the driver's counters has cache lines to itself
 
 _LLVM = threading.Lock()
-_DRIVER = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 5)
+_DRIVER = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 6)
 
 
 @functools.cache
 def _host() -> tuple[str, str, str]:
+    binding.check_jit_execution()  # some systems forbid running code that was not in a file
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     features = binding.get_host_cpu_features().flatten()
     return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+@functools.cache
+def give_way() -> int | None:
+    """Return the address of the system's function by which a thread offers its core to others."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value
 
 
 def processor() -> Processor:
@@ -61,8 +74,9 @@ class Library:
 @functools.cache
 def _version() -> str:
     """Changes whenever the same nests might give other code."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return f"{llvmlite.__version__} {hashlib.sha256(sources).hexdigest()}"
+    files = sorted(importlib.resources.files(__package__).iterdir(), key=lambda file: file.name)
+    sources = b"".join(file.read_bytes() for file in files if file.is_file())
+    return f"{dualfit.__version__} {llvmlite.__version__} {hashlib.sha256(sources).hexdigest()}"
 
 
 def _target_machine() -> Any:

@@ -49,7 +49,7 @@ class Instruction(NamedTuple):
 
     op: str
     operands: tuple[int, ...] = ()
-    source: Any = None  # a load's Access, or a number
+    source: Any = None  # a load's Access, an integer, or a float in hexadecimal
 
 
 class Code:
@@ -157,7 +157,7 @@ class Nest:
 
         def move(access: Access) -> Access:
             strides = [times and access.strides[source] * times for _, source, times in axes]
-            return Access(*access[:3], tuple(strides), *access[4:])
+            return access._replace(strides=tuple(strides))
 
         return self.moved(move, shape=tuple([axis.length for axis in axes]), kept=len(kept))
 

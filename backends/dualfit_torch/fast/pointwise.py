@@ -37,8 +37,11 @@ def _power(x: Expr, exponent: Any) -> Any:
 
 
 def _clamp(x: Expr, min: Any = None, max: Any = None) -> Expr:
-    x = x if min is None else at_least(x, min)
-    return x if max is None else at_most(x, max)
+    if min is not None:
+        x = maximum(x, min) if isinstance(min, Expr) else at_least(x, min)
+    if max is not None:
+        x = minimum(x, max) if isinstance(max, Expr) else at_most(x, max)
+    return x
 
 
 def _lerp(start: Expr, end: Expr, weight: Any) -> Expr:
@@ -101,7 +104,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / b,
     "neg": lambda x: -x,
-    "abs": lambda x: where(x < 0, -x, x),
+    "abs": lambda x: where(x <= 0, 0 - x, x),
     **dict.fromkeys(("sgn", "sign"), lambda x: (x > 0) - (x < 0)),
     "reciprocal": lambda x: 1.0 / x,
     "sqrt": sqrt,
@@ -120,8 +123,8 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "maximum": maximum,
     "minimum": minimum,
     "clamp": _clamp,
-    "clamp_min": at_least,
-    "clamp_max": at_most,
+    "clamp_min": _clamp,
+    "clamp_max": lambda x, max: _clamp(x, None, max),
     "eq": Expr.equals,
     "ne": Expr.differs,
     "lt": lambda a, b: a < b,

@@ -1,8 +1,9 @@
 """A compiled step: its functions, the memory that they work in, and how threads share them."""
 
 import collections
-from collections.abc import Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from dualfit.trainer import CACHE_LINE, aligned
 from dualfit_torch.fast import machine
 from dualfit_torch.fast.building import address
 from dualfit_torch.fast.nests import Buffer, Nest
-from dualfit_torch.fast.tiling import Task, tasks_for
+from dualfit_torch.fast.tasks import Task, tasks_for
+from dualfit_torch.fast.tiling import Tiling
 
 # In cycles: the least that a nest must take for threads to share it, and a step for each thread.
 MIN_SHARED = 4_000
@@ -25,9 +27,10 @@ class Schedule:
     def __init__(self, nests: Sequence[Nest], given: Sequence[Buffer]) -> None:
         processor = machine.processor()
         tasks = tasks_for(nests, processor)
-        numbers: dict[object, int] = {}
-        called = [numbers.setdefault(task[:2], len(numbers)) for task in tasks]
-        self.library = machine.Library(list(numbers), processor.lanes)  # type: ignore[arg-type]
+        numbers: dict[tuple[Nest, Tiling], int] = {}
+        called = [numbers.setdefault((task.numbered, task.tiling), len(numbers)) for task in tasks]
+        self.library = machine.Library(list(numbers), processor.lanes)
+        self.forms = [_form(buffer.values) for buffer in given if buffer.values is not None]
         starts, self.size = _lay_out(tasks)
 
         # Each place is an offset from an origin: one for each given buffer, then that of the
@@ -51,6 +54,7 @@ class Schedule:
         functions = [self.library.functions[number] for number in called]
         self.calls = np.column_stack([functions, np.cumsum(counts) - counts, shared])
         self.phases = np.array(_phases(tasks, shared, starts), np.int64)
+        self.one_phase = self.phases[[0, -1]]
         cost = sum(task.tiling.cost for task, own in zip(tasks, shared, strict=True) if own)
         self.useful_threads = int(np.clip(cost // MIN_FOR_A_THREAD, 1, MAX_THREADS))
 
@@ -60,34 +64,54 @@ class Workspace:
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self._temporaries = aligned(schedule.size)
-        self._places = np.zeros((len(schedule.origins), 2), np.int64)
-        self._calls = schedule.calls.copy()
-        self._calls[:, 1] = address(self._places) + self._places.strides[0] * self._calls[:, 1]
-        self._one_phase = schedule.phases[[0, -1]]
+        self.temporaries = aligned(schedule.size)
+        self.places = np.zeros((len(schedule.origins), 2), np.int64)
+        self.calls = schedule.calls.copy()
+        self.calls[:, 1] = address(self.places) + self.places.strides[0] * self.calls[:, 1]
 
-    def bind(self, fixed: Sequence[Array], by_step: Sequence[Array]) -> None:
-        """Say where the given buffers are. The caller must keep the arrays while it takes steps."""
-        origins = [(address(array), 0) for array in fixed]
-        origins += [(address(array), array.strides[0]) for array in by_step]
-        origins += [(address(self._temporaries), 0), (0, 0)]
-        self._places[:] = np.array(origins, np.int64)[self.schedule.origins]
-        self._places[:, 0] += self.schedule.offsets
+
+class Bound:
+    """A workspace that has been told where the given buffers are, until it is told again."""
+
+    def __init__(
+        self, workspace: Workspace, fixed: Sequence[Array], by_step: Sequence[Array]
+    ) -> None:
+        # Compiled code has only addresses. A thread that runs it holds this, and so the arrays,
+        # even if Ctrl-C has ended the fit.
+        self._workspace, self._arrays = workspace, [*fixed, *(array[0] for array in by_step)]
+        schedule = self._schedule = workspace.schedule
+        assert list(map(_form, self._arrays)) == schedule.forms
+        moves = [*[0] * len(fixed), *(array.strides[0] for array in by_step), 0, 0]
+        origins = [*map(address, self._arrays), address(workspace.temporaries), 0]
+        workspace.places[:] = np.array([origins, moves], np.int64).T[schedule.origins]
+        workspace.places[:, 0] += schedule.offsets
 
     def run(self, steps: range, threads: int = 1, helpers: Executor | None = None) -> None:
         """Take some steps. With several threads, all but this one are the helpers'."""
         counters = np.zeros((1 + threads) * machine.COUNTER_SPACING, np.int64)
-        phases = self.schedule.phases if threads > 1 else self._one_phase
+        phases = self._schedule.phases if threads > 1 else self._schedule.one_phase
 
         def take_part(thread: int) -> None:
-            tables = map(address, (self._calls, phases, counters))
+            tables = map(address, (self._workspace.calls, phases, counters))
             plan = (len(phases) - 1, steps.start, len(steps))
-            self.schedule.library.driver(*tables, *plan, thread, threads)
+            self._schedule.library.driver(*tables, *plan, thread, threads, machine.give_way())
 
         for thread in range(1, threads):
             assert helpers
-            helpers.submit(take_part, thread)  # one that comes late finds nothing left to do
+            offer(helpers, take_part, thread)  # one that comes late finds nothing left to do
         take_part(0)
+
+
+def offer(helpers: Executor, work: Callable[..., None], *args: Any) -> "Future[None] | None":
+    """Have a helper join in some work, if one can: none starts once the main thread has ended."""
+    try:
+        return helpers.submit(work, *args)
+    except RuntimeError:
+        return None
+
+
+def _form(array: Array) -> object:
+    return array.dtype, array.shape, array.flags.c_contiguous
 
 
 def _lay_out(tasks: Sequence[Task]) -> tuple[dict[Buffer, int], int]:
@@ -117,9 +141,7 @@ def _phases(tasks: Sequence[Task], shared: Sequence[bool], starts: dict[Buffer, 
     seen: dict[object, list[tuple[int, int, bool, bool]]] = collections.defaultdict(list)
     for number, (task, is_shared) in enumerate(zip(tasks, shared, strict=True)):
         # Temporaries with one start are the same memory.
-        uses = [
-            (starts.get(use.access.buffer, use.access.buffer), use) for use in task.original.uses
-        ]
+        uses = [(starts.get(use.access.buffer, use.access.buffer), use) for use in task.nest.uses]
         if any(
             start < use.stop and use.start < stop and (writes or use.writes) and (was or is_shared)
             for memory, use in uses

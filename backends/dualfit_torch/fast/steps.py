@@ -1,7 +1,7 @@
 """One whole training step as nests: getting its rows, the tapes' calls, and the update."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,29 @@ from dualfit_torch.tape import Tape
 MAX_CALLS = 20_000  # lowering takes time and memory for each, such as each step of a recurrence
 
 
+class Given(NamedTuple):
+    """The memory of a member that compiled code works on. From `rows` on, each step has its own."""
+
+    state: Sequence[Array]  # the weights, then each slot
+    tables: Sequence[Array]  # the first row of each `x` and `y`
+    rows: Array
+    offsets: Array
+    rates: Array
+    row_weights: Sequence[Array]
+    terms: Array
+    outputs: Sequence[Array]
+
+    @property
+    def fixed(self) -> list[Array]:
+        """Those that all steps share."""
+        return [*self.state, *self.tables]
+
+    @property
+    def by_step(self) -> list[Array]:
+        """The rest."""
+        return [self.rows, self.offsets, self.rates, *self.row_weights, self.terms, *self.outputs]
+
+
 def nests_of(staging: Staging, gradient: Tape, update: Tape) -> tuple[list[Nest], list[Buffer]]:
     """Return a step's nests, and their given buffers: the fixed ones, then those by step."""
     if not (gradient.is_replayed and update.is_replayed) or len(gradient.kernels) > MAX_CALLS:
@@ -29,15 +52,17 @@ def nests_of(staging: Staging, gradient: Tape, update: Tape) -> tuple[list[Nest]
     batches, noises = arrays([*staging.x, *staging.y]), arrays(staging.noise)
     state, flat = list(staging.state[:, 0].numpy()), staging.gradient[0].numpy()
     tables = [np.empty_like(batch[:1]) for batch in batches]
-    rows, offsets = np.empty(staging.batch, np.int32), np.empty(len(noises) + 1, np.int32)
-    by_step = arrays([staging.rates, *staging.row_weights, staging.terms, *staging.outputs])
-    given = [b.declare(array, "given") for array in (*state, *tables, rows, offsets, *by_step)]
+    rows, offsets = np.empty(staging.batch, np.int32), np.empty(len(noises), np.int32)
+    rates, terms = arrays([staging.rates, staging.terms])
+    row_weights, outputs = arrays(staging.row_weights), arrays(staging.outputs)
+    memory = Given(state, tables, rows, offsets, rates, row_weights, terms, outputs)
+    given = [b.declare(array, "given") for array in (*memory.fixed, *memory.by_step)]
     for array in (flat, *batches, *noises):
         b.declare(array, "temporary")
 
     for batch, first in zip(batches, tables, strict=True):
         chosen = rows.reshape(-1, *[1] * (batch.ndim - 1))
-        b.assign(batch, Lookup(first, chosen, first.nbytes, 2**31))
+        b.assign(batch, Lookup(first, chosen, first.nbytes, 2**31))  # a job checks the rows
     for number, (noise, pool) in enumerate(zip(noises, staging.pools, strict=True)):
         b.declare(pool.numpy(), "constant")
         windows = np.lib.stride_tricks.sliding_window_view(pool.numpy(), noise.size)

@@ -22,7 +22,10 @@ _OTHERS = STRUCTURED | WINDOWS
 def lower(
     b: Builder, kernels: Sequence[Kernel], declared: Collection[torch.UntypedStorage]
 ) -> None:
-    """Add the nests for some calls. Memory that is not `declared` yet is a result, or constant."""
+    """Add the nests for some calls. Memory that is not `declared` yet is a result, or constant.
+
+    A call with arguments that its row does not take raises whatever Python does.
+    """
     results = {view.storage for kernel in kernels for view in kernel.results if view}
     memory: dict[torch.UntypedStorage, Array] = {}
 
@@ -42,11 +45,8 @@ def lower(
         return np.ndarray(view.shape, dtype, memory[view.storage], view.offset * size, strides)
 
     for kernel in kernels:
-        try:
-            parts = (kernel.args, kernel.kwargs, kernel.changes or kernel.results)
-            _lower_call(b, kernel.name.removesuffix("_"), *map_leaves(as_array, parts))
-        except (TypeError, ValueError) as error:  # arguments that its row does not take
-            raise NotCompilableError(f"{kernel.op} with these arguments") from error
+        parts = (kernel.args, kernel.kwargs, kernel.changes or kernel.results)
+        _lower_call(b, kernel.name.removesuffix("_"), *map_leaves(as_array, parts))
 
 
 def _lower_call(b: Builder, name: str, args: Any, kwargs: Any, results: list[Any]) -> None:

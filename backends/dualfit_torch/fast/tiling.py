@@ -3,16 +3,13 @@
 Costs are rough counts of a processor's cycles.
 """
 
-import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dualfit_torch.fast.formulas import FORMULAS
-from dualfit_torch.fast.fusion import conflicts
-from dualfit_torch.fast.nests import ITEM_SIZES, Access, Axis, Buffer, Instruction, Nest, loads
+from dualfit_torch.fast.nests import Access, Instruction, Nest, loads
 
 _COSTS = {"div": 4, "sqrt": 5, "float32": 0, "float": 0, "int": 0} | dict.fromkeys(FORMULAS, 12)
 _COSTS |= {"maximum": 1, "minimum": 1}
@@ -42,119 +39,19 @@ class Tiling(NamedTuple):
     cost: float
 
 
-class Task(NamedTuple):
-    """A nest that is ready to compile. Its accesses have numbers for buffers, and no offsets."""
-
-    nest: Nest
-    tiling: Tiling
-    places: tuple[tuple[Buffer, int], ...]  # the buffer and offset that each number stands for
-    original: Nest
-
-
-def tasks_for(nests: Sequence[Nest], processor: Processor) -> list[Task]:
-    """Tile some nests. A product gets a copy of any operand that lies the wrong way for it."""
-    vector_axis = functools.cache(functools.partial(_vector_axis, lanes=processor.lanes))
-    tiling = functools.cache(functools.partial(_tiling, processor=processor))
-    copies: dict[Nest, Buffer] = {}  # by the nest that would make each in no buffer
-    tasks = []
-
-    def add(nest: Nest) -> None:
-        nest = nest.coalesced()
-        nest = nest.with_axes([Axis(1), *nest.axes(range(nest.kept))], nest.axes(nest.reduced))
-        axis = vector_axis(_numbered(nest)[0])
-        layouts = {n: axis for n, x in enumerate(nest.head) if _lies_across(nest, x.source, axis)}
-        if _is_large_product(nest, axis, processor):
-            nest, axis, layouts = _in_panels(nest, axis, processor)
-        for place, innermost in layouts.items():
-            load = nest.head[place].source
-            copy, read = _copying(nest, load, innermost)
-            if copy not in copies:
-                buffer = copies[copy] = Buffer("temporary", 4 * math.prod(copy.shape))
-                add(dataclasses.replace(copy, stores=((_within(buffer, copy.stores[0][0]), 0),)))
-            read = _within(copies[copy], read)
-            head = [*nest.head[:place], Instruction("load", (), read), *nest.head[place + 1 :]]
-            nest = dataclasses.replace(nest, head=tuple(head))
-        numbered, places = _numbered(nest)
-        tasks.append(Task(numbered, tiling(numbered, axis), places, nest))
-        for stale in [copy for copy in copies if conflicts(copy.uses[:1], nest.uses)]:
-            del copies[stale]
-
-    for nest in nests:
-        add(nest)
-    return tasks
-
-
-def _within(buffer: Buffer, access: Access) -> Access:
-    return access._replace(buffer=buffer)
-
-
-def _numbered(nest: Nest) -> tuple[Nest, tuple[tuple[Buffer, int], ...]]:
-    """Take the places out of a nest, so that those that differ only in them share their code."""
-    places: dict[tuple[Buffer, int], int] = {}
-
-    def move(access: Access) -> Access:
-        number = places.setdefault((access.buffer, access.offset), len(places))
-        return Access(number, access.dtype, 0, *access[3:])
-
-    return nest.moved(move), tuple(places)
-
-
-def _lies_across(nest: Nest, load: Any, axis: int) -> bool:
+def lies_across(nest: Nest, load: Any, axis: int) -> bool:
     """Whether a load is scattered along the vectors, and used often enough to repay a copy."""
-    return _uses_of_each(nest, load) >= 4 and load.is_scattered(axis)
+    return uses_of_each(nest, load) >= 4 and load.is_scattered(axis)
 
 
-def _uses_of_each(nest: Nest, load: Any) -> float:
+def uses_of_each(nest: Nest, load: Any) -> float:
     """How often the head uses each value of a load; or 0, for what cannot be copied."""
     can_copy = isinstance(load, Access) and load.dtype == "float32" and not load.indices
     return math.prod(nest.shape) / nest.footprint(load) if can_copy else 0
 
 
-def _is_large_product(nest: Nest, axis: int, processor: Processor) -> bool:
-    """Whether the operand that lies along the vectors is far larger than the nearest cache."""
-    width, length = processor.panel_width, nest.shape[axis]
-    if axis >= nest.kept or length % width or length < 4 * width:
-        return False
-    along = [load for load in loads(nest.head) if load.strides[axis]]
-    return (
-        len(along) == 1
-        and nest.footprint(along[0]) >= 2**14
-        and _uses_of_each(nest, along[0]) >= 128
-    )
-
-
-def _in_panels(nest: Nest, axis: int, processor: Processor) -> tuple[Nest, int, dict[int, int]]:
-    """Split the axis of the vectors, so that copies can put what a tile loads in one stretch.
-
-    Return also the new axis of the vectors, and the axis that each copied load is to lie along.
-    """
-    width, kept = processor.panel_width, nest.axes(range(nest.kept))
-    kept[axis] = Axis(nest.shape[axis] // width, axis, width)
-    nest = nest.with_axes([*kept, Axis(width, axis, 1)], nest.axes(nest.reduced))
-    layouts = {}
-    for place, (op, _, load) in enumerate(nest.head):
-        if op == "load" and load.strides[axis]:
-            layouts[place] = len(kept)
-        elif _uses_of_each(nest, load) >= 128 and abs(load.strides[-1]) >= 512:
-            layouts[place] = len(nest.shape) - 1
-    return nest, len(kept), layouts
-
-
-def _copying(nest: Nest, load: Access, axis: int) -> tuple[Nest, Access]:
-    """Return a nest that copies a load's values to lie along an axis, and how to load the copy."""
-    varying = [own for own, stride in enumerate(load.strides) if stride and nest.shape[own] > 1]
-    order = sorted(
-        varying, key=lambda own: (own == axis, own >= nest.kept, -abs(load.strides[own]))
-    )
-    strides, size = [0] * len(nest.shape), ITEM_SIZES[load.dtype]
-    for own in reversed(order):
-        strides[own], size = size, size * nest.shape[own]
-    read = Access(None, load.dtype, 0, tuple(strides))
-    copy = Nest(nest.shape, len(nest.shape), (Instruction("load", (), load),), ((read, 0),))
-    return copy.with_axes(nest.axes(order), []), read
-
-
-def _vector_axis(nest: Nest, lanes: int) -> int:
+def best_vector_axis(nest: Nest, lanes: int) -> int:
+    """Choose the axis along which a nest's vectors lie."""
     return min(reversed(range(len(nest.shape))), key=lambda axis: _cost(nest, axis, lanes))
 
 
@@ -174,7 +71,7 @@ def _cost(nest: Nest, axis: int, lanes: int) -> float:
     head = points * vectors * _arithmetic(nest.head) / 3
     for load in loads(nest.head):
         if load.is_scattered(axis):
-            head += 2 * nest.footprint(load) if _lies_across(nest, load, axis) else points
+            head += 2 * nest.footprint(load) if lies_across(nest, load, axis) else points
     body = _arithmetic(nest.body) + len(nest.stores)
     if axis >= nest.kept:
         return head + kept * (body + _SUMMING_LANES)
@@ -187,7 +84,8 @@ def _arithmetic(code: Sequence[Instruction]) -> float:
     return sum(_COSTS.get(instruction.op, 0.5) for instruction in code)
 
 
-def _tiling(nest: Nest, axis: int, processor: Processor) -> Tiling:
+def best_tiling(nest: Nest, axis: int, processor: Processor) -> Tiling:
+    """Choose the rest, given the axis of the vectors."""
     lanes, length = processor.lanes, nest.shape[axis]
     scattered = [load for load in loads(nest.body) if load.is_scattered(axis)]
     if not nest.head:
