@@ -43,7 +43,7 @@ def first_fits() -> None:
     code = "from workloads import *; import contenders; contenders.enter({}, [%r])[%r].fit()"
     for label, work in {
         "2,000 x 8, 32-32, 315 steps": "SMALL.but(epochs=5)",
-        "2,000 x 8, 32-32, 2,520 steps": "SMALL.but(epochs=40)",
+        "2,000 x 8, 32-32, 3,780 steps": "SMALL.but(epochs=60)",
         "2,000 x 8, 32-32, 50,400 steps": "SMALL.but(epochs=800)",
         "20,000 x 16, 64-64, 50,000 steps": "MEDIUM.but(epochs=80)",
         "100,000 x 64, 256-256, 588 steps": "LARGE",

@@ -54,7 +54,7 @@ def fits() -> None:
 def peers() -> None:
     names = [name for name in PEERS if name not in JAX]
     heading("Other peers: microseconds a step (times the fastest)", ["work", *names, *OURS])
-    for work in (TINY.but(epochs=100), SMALL.but(epochs=40), LARGE):
+    for work in (TINY.but(epochs=100), SMALL.but(epochs=60), LARGE):
         times = per_step(work, enter(work, [*names, *OURS]))
         best = min(times[name] for name in names)
         row(
@@ -86,7 +86,7 @@ def products() -> None:
 
 def extras() -> None:
     heading("With one extra: microseconds a step", ["work", "fastest peer", *OURS])
-    for work, extra in itertools.product((SMALL.but(epochs=50), LARGE), EXTRAS):
+    for work, extra in itertools.product((SMALL.but(epochs=60), LARGE), EXTRAS):
         names = JAX if extra in ("dropout", "cross-entropy") else OTHERS
         against_fastest(f"{work.name.split(', ')[0]}, {extra}", work.but(extra=extra), names)
 
@@ -97,7 +97,7 @@ def shapes() -> None:
         "1 feature": {"features": 1},
         "batch 1": {"batch": 1, "epochs": 4},
         "the whole set a step": {"batch": 2000, "epochs": 1000},
-        "no hidden layer": {"hidden": (), "rate": 0.01},
+        "no hidden layer": {"hidden": (), "rate": 0.01, "epochs": 200},
         "12 layers": {"hidden": (32,) * 11},
         "float64": {"dtype": "float64", "epochs": 20},
         "200,000 rows": {"rows": 200_000, "epochs": 1},

@@ -1,5 +1,7 @@
 """The `dualfit` command."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -18,6 +20,10 @@ def main() -> NoReturn:
     # The process is ours, so TensorFlow's start-up chatter can be turned off.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # its notice ignores the log level
+    # Most of a small job is importing, which leaves no garbage but makes Python look for it often;
+    # and at the exit, Python would look through all of that once more.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     warnings.showwarning = _show_warning
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

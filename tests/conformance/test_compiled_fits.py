@@ -70,10 +70,10 @@ def test_every_case_ends_where_replay_does(name, always, monkeypatch):
 def test_only_a_long_fit_in_float32_is_compiled(blocks):
     x, y = regression(320)
     small_model(**ON).fit(x, y, epochs=20)
-    small_model(**ON | {"dtype": "float64"}).fit(x, y, epochs=400)
+    small_model(**ON | {"dtype": "float64"}).fit(x, y, epochs=600)
     assert not blocks
-    small_model(**ON).fit(x, y, epochs=400)
-    assert sum(blocks) == 4000
+    small_model(**ON).fit(x, y, epochs=600)
+    assert sum(blocks) == 6000
 
 
 @pytest.mark.needs("tensorflow")
@@ -84,11 +84,11 @@ def test_compare_runs_the_frameworks_own_kernels(always):
 
 def test_many_short_fits_or_single_steps_add_up_to_a_long_one(blocks):
     (x, y), by_fits, by_steps = regression(320), small_model(**ON), small_model(**ON)
-    for _ in range(20):
+    for _ in range(30):
         by_fits.fit(x, y, epochs=20)
     assert 0 < sum(blocks) < 3000
     blocks.clear()
-    for _ in range(3000):
+    for _ in range(6000):
         by_steps.train_on_batch(x[:32], y[:32])
     assert 0 < sum(blocks) < 2000
 
@@ -214,7 +214,7 @@ def fit_in_a_process(cache, before=""):
         import sys, helpers
         {before}
         model = helpers.small_model(dtype="float32")
-        loss = model.fit(*helpers.regression(320), epochs=400, verbose=0).history["loss"][-1]
+        loss = model.fit(*helpers.regression(320), epochs=600, verbose=0).history["loss"][-1]
         print(*("dualfit_torch.fast." + name in sys.modules for name in ("codegen", "loop")), loss)
     """
     compiles, is_fast, loss = run_code(code, env={"DUALFIT_CACHE": str(cache.resolve())}).split()

@@ -22,7 +22,7 @@ from dualfit.trainer import Block
 MAX_PARAMETERS = 2**22
 MAX_PRODUCTS = 2**28
 # Even with the code in the cache, loading LLVM takes a while, and so does lowering each call.
-MIN_SECONDS_SAVED = 0.06
+MIN_SECONDS_SAVED = 0.12
 MIN_STEPS = 400
 
 
@@ -34,10 +34,11 @@ def is_worthwhile(recipe: Recipe, block: Block) -> bool:
     """Whether to compile. It rests on the plan alone, so a program repeats its results exactly."""
     if block.outlook.stock_kernels or recipe.dtype != "float32":
         return False
-    products = block.rows.shape[-1] * recipe.products
+    batch = block.rows.shape[-1]
+    products = batch * recipe.products
     if recipe.size > MAX_PARAMETERS or products > MAX_PRODUCTS or block.outlook.steps < MIN_STEPS:
         return False
-    on_calls = 1e-5 + 5e-6 * len(recipe.widths)
+    on_calls = 5e-6 * len(recipe.widths) + 2e-10 * batch * sum(recipe.widths)
     on_the_update, on_products = 1e-9 * recipe.size, 1e-11 * products
     saved = on_calls + on_the_update + on_products  # roughly, in seconds a step
     return (
