@@ -17,7 +17,7 @@ from workloads import LARGE, MEDIUM, SMALL
 def steps() -> None:
     names = ["torch loop", "Keras, tuned", *OURS]
     heading("train_on_batch: microseconds (times a torch step)", ["work", *names])
-    for work, calls in ((SMALL, 3000), (MEDIUM, 3000), (LARGE, 500)):
+    for work, calls in ((SMALL, 1000), (MEDIUM, 1000), (LARGE, 500)):
         contenders = enter(work.but(rows=work.batch, epochs=1), names)
         x, y = (values[: work.batch] for values in work.training)
         runs = {}

@@ -57,7 +57,7 @@ def layers() -> None:
             compiled(dualfit, shape, network).to_torch().train(), pairs
         )
         for number, way in enumerate(jax_peer.ways_for(label)):
-            for setting in ({}, {"in_python" if network is images else "flatten": True}):
+            for setting in [{"in_python": True}] if network is images else [{}, {"flatten": True}]:
                 peer = jax_peer.with_head(way, x, y, BATCH, EPOCHS, **setting)
                 fits["JAX", number, *setting] = peer.fit
         for name, backend in BACKENDS.items():

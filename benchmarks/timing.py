@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 ROUNDS = 5
-PATIENCE = 6.0  # seconds; a contender that has had this long gets no further rounds
+PATIENCE = 4.0  # seconds; a contender that has had this long gets no further rounds
 
 
 def race(contenders: dict[str, Callable[[], object]], rounds: int = ROUNDS) -> dict[str, float]:

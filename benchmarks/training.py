@@ -10,11 +10,11 @@ from workloads import EXTRAS, LARGE, MEDIUM, PIXELS, SMALL, TINY, WIDE, Work
 OTHERS = ("scikit-learn", "torch loop", "Keras, tuned")  # for what the JAX loop does not have
 # Shapes and activations near the standard ones, which no choice in the code was made on.
 NEIGHBOURS = (
-    Work("5,000 x 11, 24-40 tanh, batch 24", 5000, 11, (24, 40), 24, 30, activation="tanh"),
-    Work("15,000 x 21, 72-56 gelu, batch 48", 15_000, 21, (72, 56), 48, 10, activation="gelu"),
-    Work("30,000 x 625, 100 elu, batch 40", 30_000, 625, (100,), 40, 3, activation="elu"),
-    Work("3,000 x 1,531, 48-24 silu, batch 16", 3000, 1531, (48, 24), 16, 12, activation="silu"),
-    Work("80,000 x 90, 300-200 tanh, batch 400", 80_000, 90, (300, 200), 400, 3, activation="tanh"),
+    Work("4,000 x 10, 36-28 tanh, batch 28", 4000, 10, (36, 28), 28, 40, activation="tanh"),
+    Work("18,000 x 19, 60-76 gelu, batch 36", 18_000, 19, (60, 76), 36, 10, activation="gelu"),
+    Work("40,000 x 700, 150 elu, batch 24", 40_000, 700, (150,), 24, 2, activation="elu"),
+    Work("2,500 x 1,777, 40-20 silu, batch 48", 2500, 1777, (40, 20), 48, 30, activation="silu"),
+    Work("90,000 x 75, 220-280 selu, batch 450", 90_000, 75, (220, 280), 450, 3, activation="selu"),
 )
 
 

@@ -124,7 +124,7 @@ def test_random_code_gives_what_torch_does(moves, first, second, machine):
 
 
 @pytest.mark.parametrize("lanes", [4, 8, 16])
-@pytest.mark.parametrize("sizes", [(130, 131, 256), (9, 1031, 5), (1543, 3, 19)])
+@pytest.mark.parametrize("sizes", [(130, 131, 267), (9, 1031, 5), (1543, 3, 19)])
 def test_large_products_in_panels_and_parts_on_any_number_of_threads(sizes, lanes):
     def function(x, w):
         return (x @ w / 30).tanh()

@@ -48,7 +48,7 @@ def blocks(monkeypatch):
 def always(blocks, monkeypatch):
     """Compiles even the shortest fit."""
     monkeypatch.setattr(fast, "MIN_STEPS", 0)
-    monkeypatch.setattr(fast, "MIN_SECONDS_SAVED", 0)
+    monkeypatch.setattr(fast, "MIN_SECONDS_SAVED", -np.inf)
     return blocks
 
 
@@ -83,14 +83,15 @@ def test_compare_runs_the_frameworks_own_kernels(always):
 
 
 def test_many_short_fits_or_single_steps_add_up_to_a_long_one(blocks):
-    (x, y), by_fits, by_steps = regression(320), small_model(**ON), small_model(**ON)
+    (x, y), by_fits, by_steps = regression(320), small_model(**ON), wide()
     for _ in range(30):
         by_fits.fit(x, y, epochs=20)
     assert 0 < sum(blocks) < 3000
     blocks.clear()
-    for _ in range(6000):
-        by_steps.train_on_batch(x[:32], y[:32])
-    assert 0 < sum(blocks) < 2000
+    x, y = regression(128, 600)
+    for _ in range(1200):
+        by_steps.train_on_batch(x, y)
+    assert 0 < sum(blocks) < 800
 
 
 def test_batches_of_many_lengths_are_not_each_compiled(blocks):

@@ -6,8 +6,6 @@ LLVM would call the C library for each value. These are right to within a few ro
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from dualfit_torch.fast import expressions
 from dualfit_torch.fast.expressions import Expr, at_least, at_most, where
 
@@ -16,6 +14,10 @@ LN2_HIGH = 355 / 512
 LN2_LOW = math.log(2) - LN2_HIGH
 # Adding this rounds a float to a whole number, and its low bits then hold the exponent below.
 ROUNDER = 1.5 * 2**23 + 126
+# erf(x) / x as a ratio of polynomials in x squared, fitted for the least largest relative error.
+_ERF_ABOVE = (1.12837915, 0.190407406, 0.0527488519, 0.00376565872, 0.000284883917, 2.05008319e-06)
+_ERF_BELOW = (1.0, 0.502076911, 0.114109504, 0.0149692997, 0.00116254613, 3.80917354e-05)
+_ERF_IS_ONE = 3.92  # from here on, in float32
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -75,17 +77,9 @@ def _log1p(x: Expr) -> Expr:
 
 
 def _erf(x: Expr) -> Expr:
-    terms = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(7)]
-    near_zero = x * _polynomial(x * x, [2 / math.sqrt(math.pi) * term for term in terms])
-
-    # Further out, erfc(x) * exp(x * x) is a smooth function of 1 / (1 + x).
-    def scaled(t: float) -> float:
-        return math.erfc(1 / t - 1) * math.exp((1 / t - 1) ** 2)
-
-    fitted = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled), 8, domain=(1 / 6, 2 / 3))
-    coefficients = fitted.convert(kind=np.polynomial.Polynomial).coef.tolist()
-    far = 1.0 - _exp(-x * x) * _polynomial(1.0 / (abs(x) + 1.0), coefficients)
-    return where(abs(x) < 0.5, near_zero, Expr("copysign", far, x))
+    square = x * x
+    ratio = x * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW)
+    return where(abs(x) > _ERF_IS_ONE, Expr("copysign", 1.0, x), ratio)
 
 
 FORMULAS: dict[str, Callable[..., Expr]] = {

@@ -170,11 +170,13 @@ class Nest:
         """The numbers of the axes that the head is reduced over."""
         return range(self.kept, len(self.shape))
 
-    def narrowed(self, span: slice) -> "Nest":
-        """Return the part of it within a span of its first axis."""
+    def narrowed(self, axis: int, span: slice) -> "Nest":
+        """Return the part of it within a span of one of its kept axes."""
         return self.moved(
-            lambda access: access._replace(offset=access.offset + span.start * access.strides[0]),
-            shape=(span.stop - span.start, *self.shape[1:]),
+            lambda access: access._replace(
+                offset=access.offset + span.start * access.strides[axis]
+            ),
+            shape=(*self.shape[:axis], span.stop - span.start, *self.shape[axis + 1 :]),
         )
 
     def coalesced(self) -> "Nest":

@@ -17,7 +17,7 @@ from dualfit_torch.fast.tiling import Tiling
 
 # In cycles: the least that a nest must take for threads to share it, and a step for each thread.
 MIN_SHARED = 4_000
-MIN_FOR_A_THREAD = 40_000
+MIN_FOR_A_THREAD = 100_000
 MAX_THREADS = 8
 
 

@@ -85,4 +85,4 @@ def _by_parameter(nest: Nest, recipe: Recipe) -> list[Nest]:
         return [nest]
     writes_state = any(store.buffer.role == "given" for store, _ in nest.stores)
     moving = [p for p in recipe.parameters if p.variable.size and (p.trainable or not writes_state)]
-    return [nest.narrowed(parameter.span).coalesced() for parameter in moving]
+    return [nest.narrowed(0, parameter.span).coalesced() for parameter in moving]

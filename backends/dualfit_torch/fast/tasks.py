@@ -17,7 +17,7 @@ from dualfit_torch.fast.tiling import (
 )
 
 # An operand goes in panels if it has this many values, each of which is used this often.
-PANEL_VALUES, PANEL_USES = 2**14, 128
+PANEL_VALUES, PANEL_USES = 2**14, 64
 FAR_APART = 512  # bytes: values with this stride compete for a few sets of the cache
 
 
@@ -57,6 +57,10 @@ class _Planner:
             n: axis for n, own in enumerate(nest.head) if lies_across(nest, own.source, axis)
         }
         if _is_large_product(nest, axis, self.processor):
+            whole = nest.shape[axis] - nest.shape[axis] % self.processor.panel_width
+            if whole < nest.shape[axis]:
+                self.add(nest.narrowed(axis, slice(whole, nest.shape[axis])))
+            nest = nest.narrowed(axis, slice(0, whole))
             nest, axis, layouts = _in_panels(nest, axis, self.processor)
         head = list(nest.head)
         for place, innermost in layouts.items():
@@ -99,7 +103,7 @@ def _numbered(nest: Nest) -> tuple[Nest, tuple[tuple[Buffer, int], ...]]:
 def _is_large_product(nest: Nest, axis: int, processor: Processor) -> bool:
     """Whether the operand that lies along the vectors is far larger than the nearest cache."""
     width, length = processor.panel_width, nest.shape[axis]
-    if axis >= nest.kept or length % width or length < 4 * width:
+    if axis >= nest.kept or length < 4 * width:
         return False
     along = [load for load in loads(nest.head) if load.strides[axis]]
     return (

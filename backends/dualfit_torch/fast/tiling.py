@@ -112,6 +112,8 @@ def _register_tiles(
 ) -> Iterator[tuple[float, int, int, int]]:
     """Yield the cost, row axis, rows and width of each tile whose totals fit the registers."""
     length = math.ceil(nest.shape[axis] / processor.lanes)
+    # An operand that is too large for the nearest cache comes at a slower pace.
+    is_far = any(load.strides[axis] and nest.footprint(load) > 2**13 for load in loads(nest.head))
     for row_axis in {0, *range(nest.kept)} - {axis} or {0}:
         height = nest.shape[row_axis] if row_axis != axis else 1
         varies = [(bool(x.strides[row_axis]), bool(x.strides[axis])) for x in loads(nest.head)]
@@ -126,7 +128,13 @@ def _register_tiles(
                 streams = high * varies.count((True, True))
                 # Two loads and two sums start in a cycle, and a sum is ready after four.
                 cycles += (
-                    down * across * (max(high * wide, loaded, 9) / 2 + loaded / 8 + streams / 4)
+                    down
+                    * across
+                    * (
+                        max(high * wide, loaded, 4 * wide * is_far, 9) / 2
+                        + loaded / 8
+                        + streams / 4
+                    )
                 )
             yield cycles / height, row_axis, rows, vectors * processor.lanes
 
