@@ -89,7 +89,7 @@ def test_many_short_fits_or_single_steps_add_up_to_a_long_one(blocks):
     assert 0 < sum(blocks) < 3000
     blocks.clear()
     x, y = regression(128, 600)
-    for _ in range(1200):
+    for _ in range(2000):
         by_steps.train_on_batch(x, y)
     assert 0 < sum(blocks) < 800
 
