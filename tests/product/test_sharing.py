@@ -211,8 +211,9 @@ def test_tensorflow_computes_on_the_device_that_it_is_given():
 
             def run(self, state, data, block):
                 result = super().run(state, data, block)
-                loop = self._loop(block.rows.shape[2], block.rows.shape[2], False, False)
-                kept = [*loop.pools, *self._on_device(data)]
+                batch = block.rows.shape[2]
+                loop = self._loop(self._step(False), batch, batch, False, None)
+                kept = [*loop.pools, loop._held[1]]  # the state stays there between blocks
                 print({tensor.device[-5:] for tensor in kept})
                 return result
 

@@ -41,6 +41,7 @@ def is_worthwhile(recipe: Recipe, block: Block) -> bool:
     on_calls = 5e-6 * len(recipe.widths) + 2e-10 * batch * sum(recipe.widths)
     on_the_update, on_products = 1e-9 * recipe.size, 1e-11 * products
     saved = on_calls + on_the_update + on_products  # roughly, in seconds a step
-    saved -= 1e-4 / (block.outlook.longest_block or MIN_STEPS)  # each block is slower to start
+    if block.outlook.longest_block:
+        saved -= 1e-4 / block.outlook.longest_block  # each block is slower to start
     is_repaid = block.outlook.steps * saved >= MIN_SECONDS_SAVED
     return is_repaid and os.environ.get("DUALFIT_FAST") != "0"
