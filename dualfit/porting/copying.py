@@ -92,7 +92,8 @@ def _copied_by_path(source: Any, target: Any, have: Set[str], want: Set[str]) ->
 
 
 def _is_module(value: object) -> bool:
-    return any(f"{kind.__module__}.{kind.__name__}" == _MODULE for kind in type(value).__mro__)
+    kinds = (f"{kind.__module__}.{kind.__name__}" for kind in type(value).__mro__)
+    return _MODULE in kinds and not is_a(value, "Model")  # on torch, Keras's models are modules too
 
 
 def _side(label: str, value: Any) -> Side:
