@@ -13,6 +13,7 @@ from dualfit.graph.trees import leaves
 from dualfit.trainer import Block, Data, Forward, Result, Trainer, round_up
 from dualfit_torch import fast
 from dualfit_torch.devices import (
+    CPU,
     empty,
     execute,
     find_devices,
@@ -70,7 +71,11 @@ class TorchTrainer(Trainer):
         return execute(self._where, size, self._run, state, data, block)
 
     def forward(self, weights: Array, data: Data) -> Forward:
-        return execute(self._where, len(data) * self.recipe.products, self._forward, weights, data)
+        rows = len(data)
+        is_ready = self._cpu and weights is self._held and rows <= self._piece
+        if is_ready and (predictor := self._predictors.get(self._size_for(rows))):
+            return execute(CPU, rows * self.recipe.products, self._forward_once, predictor, data)
+        return execute(self._where, rows * self.recipe.products, self._forward, weights, data)
 
     def _run(self, state: Array, data: Data, block: Block) -> Result:
         loop = self._loop(*block.rows.shape[1:])
@@ -84,6 +89,16 @@ class TorchTrainer(Trainer):
         found: list[Any] = data.copies[self._where]
         return found
 
+    def _size_for(self, rows: int) -> int:
+        """Return the rows of the tape that some go through."""
+        return rows if self.recipe.mixes_rows else min(self._piece, round_up(rows))
+
+    def _forward_once(self, predictor: "_Predictor", data: Data) -> Forward:
+        """Do as `_forward` does, where one tape takes all the rows and has the weights already."""
+        made, rows = predictor([*data.noise, *data.x, *data.y]), len(data)
+        results = [(own[None, :rows] if own.ndim else own[None]).copy() for own in made]
+        return Forward.of(self.recipe, results)
+
     def _forward(self, weights: Any, data: Data) -> Forward:
         rows, members, given = len(data), len(weights), weights
         inputs: list[Any] = [*data.noise, *data.x, *data.y]
@@ -95,8 +110,7 @@ class TorchTrainer(Trainer):
             empty((members, rows, *shape) if by_row else (members,), dtype, self._where)
             for shape, dtype, by_row in self._results
         ]
-        exact = self.recipe.mixes_rows
-        piece = rows if exact else self._piece
+        piece = rows if self.recipe.mixes_rows else self._piece
         # Members go in turn, so that a member's bits do not depend on its company.
         for member in range(members):
             if given is not self._held:
@@ -109,7 +123,7 @@ class TorchTrainer(Trainer):
                 if count < rows:
                     pairs = zip(inputs, self._by_row, strict=True)
                     part = [v[start : start + count] if by_row else v for v, by_row in pairs]
-                size = count if exact else min(piece, round_up(count))
+                size = self._size_for(count)
                 made = (self._predictors.get(size) or self._record(size, part))(part)
                 for result, values in zip(results, made, strict=True):
                     if result.ndim > 1:

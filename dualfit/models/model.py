@@ -335,8 +335,12 @@ class Model(Exchangeable):
         return self._predict(x, _ALL_ROWS, 0)
 
     def _predict(self, x: Any, batch: int, verbose: Verbose) -> Tree:
+        learner = self.learner
+        may_be_known = type(x) is np.ndarray and verbose != 1 and self.has_inputs
+        if may_be_known and (outputs := inference.predict_again(learner, x)):
+            return learner.outputs.grouped(outputs)
         found = self._prediction(x, batch, verbose, training=False, keep_losses=False)
-        return self.learner.outputs.grouped(found.outputs)
+        return learner.outputs.grouped(found.outputs)
 
     def _prediction(
         self, x: Any, batch: int, verbose: Verbose, training: bool, keep_losses: bool

@@ -3,6 +3,7 @@
 import functools
 from typing import TYPE_CHECKING, Any
 
+from dualfit.graph.checks import Array
 from dualfit.graph.recipe import Recipe
 from dualfit.graph.trees import leaves
 from dualfit.metrics.custom import TracedMetric
@@ -31,6 +32,7 @@ class Derived:
         self.inputs, self.outputs = model.ends()
         self.heads: list[Head] | None = None
         self.routines: dict[object, Any] = {}  # of `train_on_batch`
+        self.known_inputs: dict[object, Recipe] = {}  # for predicting, by dtype and shape
         self._steps: dict[object, int] = {}
         self._model = model
 
@@ -45,3 +47,9 @@ class Derived:
             self._steps.clear()
         total = self._steps[recipe, batch] = self._steps.get((recipe, batch), 0) + more
         return total
+
+    def remember_input(self, x: Array, recipe: Recipe) -> None:
+        """Note that a recipe predicts for arrays of this dtype and shape."""
+        if len(self.known_inputs) > MAX_SHAPES:
+            self.known_inputs.clear()
+        self.known_inputs[x.dtype, x.shape] = recipe

@@ -83,7 +83,13 @@ def predict(
         return Prediction([own[0] for own in found.outputs], [own[0] for own in found.penalties])
 
     if rows <= size and verbose != 1:
-        return window(0)
+        found = window(0)
+        is_usual = not (training or keep_losses or steps)
+        is_plain = not (recipe.mixes_rows or recipe.noises or recipe.lookups)
+        is_lone_array = type(x) is np.ndarray and x.dtype.kind in "biuf" and len(sources) == 1
+        if is_usual and is_plain and is_lone_array:
+            learner.derived.remember_input(x, recipe)
+        return found
     outputs = [np.empty((rows, *known(tensor.dims)), tensor.dtype) for tensor in recipe.outputs]
     with Bar(verbose) as bar:
         for start in range(0, rows, size):
@@ -92,3 +98,23 @@ def predict(
                 whole[start : start + size] = values
             bar.show(min(rows, start + size), rows, "row")
     return Prediction(outputs, last.losses)
+
+
+def predict_again(learner: Learner, x: Array) -> list[Array] | None:
+    """Predict on an array like one that has passed every check, so only its values need any.
+
+    Return None if it is not like one, or if a value is wrong, which `predict` then explains.
+    """
+    derived = learner.derived
+    if (recipe := derived.known_inputs.get((x.dtype, x.shape))) is None:
+        return None
+    features = []
+    for feed in recipe.feeds:
+        values = inputs.cast(x.reshape(len(x), -1), feed.scaling, feed.dtype)
+        if feed.dtype != recipe.dtype or np.count_nonzero(np.isfinite(values)) < values.size:
+            return None
+        features.append(values.reshape(-1, *feed.shape))
+    trainer = learner.placement.trainer(recipe)
+    with trainer.lock:
+        found = trainer.forward(derived.packer.weights(), Data(tuple(features)))
+    return [own[0] for own in found.outputs]

@@ -328,3 +328,24 @@ def test_adapting_again_goes_by_name_too():
     model.fit(frame, y)
     scaling.adapt(frame[list("cba")])
     assert_allclose(scaling(frame), (x - x.mean(0)) / x.std(0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_predicting_again_follows_every_change_and_checks_the_values(dtype, on):
+    x, y = regression()
+    model, rows = small_model(scaling := Normalization(), **on), (x[:5] * 3).astype(dtype)
+    changes = [
+        lambda: scaling.adapt(np.arange(12.0).reshape(2, 6)),
+        lambda: model.train_on_batch(x, y),
+        lambda: model.layers[0].bias.assign(np.ones(6)),
+        lambda: scaling.adapt(x.repeat(2, 1)),
+        lambda: model.add(Dense(2)),
+    ]
+    for change in changes:
+        change()
+        first, second = model.predict(rows), model.predict(rows[::-1])
+        assert gap([first, second[::-1]], [model.to().predict(rows.tolist())] * 2) < 1e-12
+    if dtype != "int64":
+        rows[3, 1] = np.nan
+        with pytest.raises(DataError, match="row 3, column 1"):
+            model.predict(rows)

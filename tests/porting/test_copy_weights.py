@@ -10,7 +10,7 @@ from torch import nn
 import dualfit
 import stock_torch
 from dualfit import FileError, SettingError, copy_weights
-from helpers import gap, identical
+from helpers import gap, identical, run_code
 from ports import PORTS
 from torch_modules import Net
 
@@ -168,3 +168,17 @@ def test_to_torch_in_torchs_layout(name):
     outputs, targets = (torch.tensor(own) for own in (port.predict(module, x), y))
     pair = (own.movedim(-1, 1) if own.ndim == 4 else own for own in (outputs, targets))
     assert model.to_torch_loss(module)(*pair).item() == pytest.approx(model.evaluate(x, y), 1e-5)
+
+
+@pytest.mark.needs("torch", "keras")
+def test_keras_on_torch_is_not_taken_for_a_module():
+    code = """
+        import dualfit, keras, torch
+        parts = [keras.layers.Conv1D(3, 2), keras.layers.GlobalAveragePooling1D()]
+        theirs, x = keras.Sequential([keras.Input((5, 2)), *parts]), torch.randn(4, 5, 2)
+        module = dualfit.from_keras(theirs).to_torch()
+        theirs.set_weights([values + 1 for values in theirs.get_weights()])
+        dualfit.copy_weights(theirs, module)
+        print(torch.allclose(module(x), theirs(x).cpu(), atol=1e-5))
+    """
+    assert run_code(code, env={"KERAS_BACKEND": "torch"}) == "True\n"
