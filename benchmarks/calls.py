@@ -133,7 +133,6 @@ def _time_porting(work) -> dict[str, float]:
     port = (module, model.to_torch_optimizer(module), model.to_torch_loss(module))
     both = [model.to(backend) for backend in ("torch", "tensorflow")]
     with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder, "model.py")
         runs = {
             "compare, in float32": lambda: dualfit.compare(
                 model, x, y, dtype="float32", **arguments
@@ -144,7 +143,7 @@ def _time_porting(work) -> dict[str, float]:
             "to_torch": model.to_torch,
             "from_torch": lambda: dualfit.from_torch(*port),
             "diagnose": lambda: dualfit.diagnose(theirs, *port, x, y),
-            "export a torch script": lambda: model.export(script, "torch"),
-            "export a Keras script": lambda: model.export(script, "keras"),
+            "export a torch script": lambda: model.export(Path(folder, "torch_net.py"), "torch"),
+            "export a Keras script": lambda: model.export(Path(folder, "keras_net.py"), "keras"),
         }
         return race(runs, 3)
