@@ -18,7 +18,9 @@ def stock(tmp_path_factory, request):
     path = tmp_path_factory.mktemp("keras") / "results"
     tests = [item for item in request.session.items if item.path == request.path]
     chosen = {test.callspec.params.get("name") for test in tests}
-    python(ROOT / "tests/support/stock_keras.py", path, *(name for name in CASES if name in chosen))
+    names = [name for name in CASES if name in chosen]
+    # The limit is only against a hang. A case takes some seconds, so it grows with their number.
+    python(ROOT / "tests/support/stock_keras.py", path, *names, timeout=500 + 15 * len(names))
     return pickle.loads(path.read_bytes())
 
 

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 PATHS = [ROOT, ROOT / "backends", ROOT / "tests" / "support"]
 
 
-def python(*arguments, check=True, env=None, paths=PATHS, **options):
+def python(*arguments, check=True, env=None, paths=PATHS, timeout=500, **options):
     """Run Python in a child process that finds dualfit even in an uninstalled checkout."""
     found = os.pathsep.join([*map(str, paths), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
     result = subprocess.run(
@@ -26,7 +26,7 @@ def python(*arguments, check=True, env=None, paths=PATHS, **options):
         env={**os.environ, "PYTHONPATH": found, **(env or {})},
         capture_output=True,
         text=True,
-        timeout=500,
+        timeout=timeout,
         **options,
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
