@@ -15,13 +15,13 @@ BACKENDS = {"dualfit, torch": "torch", "dualfit, TensorFlow": "tensorflow"}
 PEERS = ("Keras", "torch loop", "JAX")
 
 
-def report(label, fits):
+def report(label, fits, columns=PEERS):
     """Print a row, from a function for each peer's ways, as (peer, way), and for each backend."""
     times = {name: value / (STEPS * EPOCHS) * 1e6 for name, value in race(fits, 3).items()}
     peers = {}
     for name in sorted(times.keys() - BACKENDS.keys(), key=times.get):
         peers.setdefault(name[0], times[name])
-    cells = [figure(peers.get(name)) for name in PEERS]
+    cells = [figure(peers.get(name)) for name in columns]
     row([label, *cells, *(versus(times[name], min(peers.values())) for name in BACKENDS)])
 
 
@@ -79,7 +79,7 @@ class Slices(keras.utils.PyDataset):
 
 
 def batches() -> None:
-    heading("Microseconds a step (times the fastest peer)", ["source", *PEERS, *BACKENDS])
+    heading("Microseconds a step (times the fastest peer)", ["source", *PEERS[:2], *BACKENDS])
     x, y = data_for((16,), dense)
     tensors = torch.utils.data.TensorDataset(torch.tensor(x), torch.tensor(y))
     cached = tf.data.Dataset.from_tensor_slices((x, y)).batch(BATCH).cache()
@@ -101,4 +101,4 @@ def batches() -> None:
             fits[key] = fit(model, source, shuffle=False, callbacks=hooks)
         if label == "DataLoader":
             fits["torch loop", 0] = torch_loop(compiled(dualfit, (16,), dense).to_torch(), source)
-        report(label, fits)
+        report(label, fits, PEERS[:2])

@@ -40,11 +40,11 @@ def figure(value: float | None) -> str:
 
 def versus(ours: float | None, theirs: float) -> str:
     """Format our time, with how many times faster it is."""
-    return (
-        "-"
-        if ours is None
-        else f"{figure(ours)} (**{theirs / ours:,.{int(theirs < 100 * ours)}f}x**)"
-    )
+    if ours is None:
+        return "-"
+    ratio = theirs / ours
+    digits = 2 if ratio < 0.05 else 1 if ratio < 100 else 0
+    return f"{figure(ours)} (**{ratio:,.{digits}f}x**)"
 
 
 def heading(title: str, columns: Sequence[str]) -> None:
