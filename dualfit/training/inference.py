@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualfit.data import inputs
-from dualfit.data.arrays import WINDOW
+from dualfit.data.arrays import WINDOW, Source
 from dualfit.display.progress import Bar, Verbose
 from dualfit.graph.checks import Array
 from dualfit.graph.randomness import draw_noise, generator
@@ -103,17 +103,13 @@ def predict(
 def predict_again(learner: Learner, x: Array) -> list[Array] | None:
     """Predict on an array like one that has passed every check, so only its values need any.
 
-    Return None if it is not like one, or if a value is wrong, which `predict` then explains.
+    Return None if it is not like one.
     """
     derived = learner.derived
     if (recipe := derived.known_inputs.get((x.dtype, x.shape))) is None:
         return None
-    features = []
-    for feed in recipe.feeds:
-        values = inputs.cast(x.reshape(len(x), -1), feed.scaling, feed.dtype)
-        if feed.dtype != recipe.dtype or np.count_nonzero(np.isfinite(values)) < values.size:
-            return None
-        features.append(values.reshape(-1, *feed.shape))
+    source, rows = Source("x", x), slice(0, len(x))
+    features = [inputs.read_checked(source, rows, feed) for feed in recipe.feeds]
     trainer = learner.placement.trainer(recipe)
     with trainer.lock:
         found = trainer.forward(derived.packer.weights(), Data(tuple(features)))
