@@ -104,13 +104,14 @@ class Recipe:
             [parameter.span.start for parameter in self.constrained],
             self.constraints and analysis.fingerprint(self.constraints, places),
         )
-        self._key = hashlib.blake2b(repr(parts).encode()).digest()
+        # The same in every process, so a backend may keep compiled code under it.
+        self.key = hashlib.blake2b(repr(parts).encode()).digest()
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Recipe) and self._key == other._key
+        return isinstance(other, Recipe) and self.key == other.key
 
     def borrowed(self, variables: Sequence[Variable], trace: "Callable[[], Recipe]") -> "Recipe":
         """Return an equal recipe for the variables of a model that is put together alike.

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.needs("torch", "llvmlite")
 
 def compiled(function, *inputs, lanes=8, threads=1):
     """Record a function on other values than it is then run on. Return what it gives."""
-    from dualfit_torch.fast import fusion, machine, schedule, table
+    from dualfit_torch.fast import fusion, schedule, scheduling, table
     from dualfit_torch.fast.building import Builder
     from dualfit_torch.fast.tiling import Processor
 
@@ -31,11 +31,12 @@ def compiled(function, *inputs, lanes=8, threads=1):
     b, outside = Builder(), {tensor.untyped_storage() for tensor in given}
     buffers = [b.declare(tensor.numpy(), "given") for tensor in given]
     table.lower(b, rewrites.needed(recording.record(work), outside), outside)
+    processor = Processor(lanes, 16 if lanes == 8 else 32)
     with (
-        mock.patch.object(machine, "processor", lambda: Processor(lanes, 16 if lanes == 8 else 32)),
-        mock.patch.object(schedule, "MIN_SHARED", 0),
+        mock.patch.object(scheduling, "this_processor", lambda: processor),
+        mock.patch.object(scheduling, "MIN_SHARED", 0),
     ):
-        plan = schedule.Schedule(fusion.without_unused(fusion.fused(b.nests)), buffers)
+        plan = scheduling.schedule_for(fusion.without_unused(fusion.fused(b.nests)), buffers)
     arrays = [
         *(x.contiguous().numpy() for x in inputs),
         *(np.ones_like(y) for y in map(torch.Tensor.numpy, results)),

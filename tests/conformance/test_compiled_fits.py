@@ -39,6 +39,7 @@ def blocks(monkeypatch):
         return result
 
     monkeypatch.setattr(CompiledLoop, "run", counted)
+    monkeypatch.setenv("DUALFIT_CACHE", str(Path.cwd()))
     get_trainer.cache_clear()
     yield lengths
     get_trainer.cache_clear()
@@ -210,16 +211,16 @@ def test_a_fit_goes_on_alone_once_no_thread_can_start(always, monkeypatch):
 
 
 def fit_in_a_process(cache, before=""):
-    """Return whether it had to compile, whether it ran compiled code, and its last loss."""
+    """Return whether it needed torch, whether it ran compiled code, and its last loss."""
     code = f"""
         import sys, helpers
         {before}
         model = helpers.small_model(dtype="float32")
         loss = model.fit(*helpers.regression(320), epochs=600, verbose=0).history["loss"][-1]
-        print(*("dualfit_torch.fast." + name in sys.modules for name in ("codegen", "loop")), loss)
+        print("torch" in sys.modules, "dualfit_torch.fast.loop" in sys.modules, loss)
     """
-    compiles, is_fast, loss = run_code(code, env={"DUALFIT_CACHE": str(cache.resolve())}).split()
-    return compiles == "True", is_fast == "True", float(loss)
+    has_torch, is_fast, loss = run_code(code, env={"DUALFIT_CACHE": str(cache.resolve())}).split()
+    return has_torch == "True", is_fast == "True", float(loss)
 
 
 def test_the_cache_serves_later_processes_and_survives_a_race_and_damage():
@@ -238,19 +239,43 @@ def test_the_cache_serves_later_processes_and_survives_a_race_and_damage():
     Path("file").touch()  # so no folder can be made there
     assert fit_in_a_process(Path("file")) == (True, True, first[2])
     without = fit_in_a_process(cache, "sys.modules['llvmlite'] = None")
-    assert without == (False, False, pytest.approx(first[2], rel=1e-3))
+    assert without == (True, False, pytest.approx(first[2], rel=1e-3))
 
 
-def test_the_cache_keeps_only_the_entries_that_were_used_last(monkeypatch):
+def test_a_recipes_key_is_the_same_in_every_process():
+    code = """
+        from cases import CASES
+        import dualfit.training.placement as placement
+
+        def stop(_, recipe, *rest):
+            print(recipe.key.hex())
+            raise InterruptedError
+
+        placement.Placement.run = stop
+        for case in CASES.values():
+            try:
+                case.model(dtype="float32").fit(*case.data(), **case.arguments)
+            except InterruptedError:
+                pass
+    """
+    first, second = (run_code(code, env={"PYTHONHASHSEED": seed}).split() for seed in "12")
+    assert first == second and len(first) == len(CASES)
+
+
+@pytest.mark.parametrize("limit", ["MAX_ENTRIES", "MAX_BYTES"])
+def test_the_cache_keeps_only_the_entries_that_were_used_last(limit, always, monkeypatch):
     from dualfit_torch.fast import cache
 
-    monkeypatch.setenv("DUALFIT_CACHE", str(Path.cwd()))
-    monkeypatch.setattr(cache, "MAX_ENTRIES", 2)
+    small_model(**ON).fit(*regression())
+    (entry,) = cache.folder().iterdir()
+    schedule, size = cache.read(entry.name), entry.stat().st_size
+    entry.unlink()
+    monkeypatch.setattr(cache, limit, 2 if limit == "MAX_ENTRIES" else int(2.5 * size))
     for age, key in enumerate("ab"):
-        cache.write(key, key.encode())
+        cache.write(key, schedule)
         os.utime(cache.folder() / key, (age, age))
-    assert cache.read("a") == b"a"
-    cache.write("c", b"c")
-    assert [cache.read(key) for key in "abc"] == [b"a", None, b"c"]
+    assert cache.read("a").code == schedule.code
+    cache.write("c", schedule)
+    assert [bool(cache.read(key)) for key in "abc"] == [True, False, True]
     (cache.folder() / "a").chmod(0o666)
     assert cache.read("a") is None

@@ -6,11 +6,12 @@ Nothing here knows of layers. A step goes through these modules in turn:
     fusion     neighbouring nests become one
     tasks      each nest gets its `tiling`, and copies of any operands that lie badly for that
     codegen    each distinct nest becomes a function in LLVM's language
-    machine    LLVM compiles those, or the `cache` has them already
-    schedule   they get their memory, and the `driver` calls them on one thread or several
+    machine    LLVM compiles those
+    scheduling they get their memory, and their order on one thread or several
 
-`steps` says what a whole step is, `checking` holds the result to torch, and `loop` gives the
-trainer's blocks to `jobs`.
+`steps` says what a whole step is, `checking` holds the result to torch, and `compiling` does all of
+that. What comes of it is a `schedule`, which the `cache` keeps. `loop` gives the trainer's blocks
+to `jobs`, which have the `driver` run it. That needs no torch.
 """
 
 import os
@@ -21,7 +22,7 @@ from dualfit.trainer import Block
 # Past these, a step is large products and little else, at which torch's own libraries are best.
 MAX_PARAMETERS = 2**22
 MAX_PRODUCTS = 2**28
-# Even with the code in the cache, loading LLVM takes a while, and so does lowering each call.
+# Even with the code in the cache, loading LLVM takes a while.
 MIN_SECONDS_SAVED = 0.12
 MIN_STEPS = 400
 

@@ -14,7 +14,7 @@ import numpy as np
 from dualfit.graph.checks import Array, Shape
 from dualfit_torch.fast import NotCompilableError
 from dualfit_torch.fast.expressions import Expr, value
-from dualfit_torch.fast.nests import ITEM_SIZES, Access, Buffer, Code, Instruction, Nest
+from dualfit_torch.fast.nests import ITEM_SIZES, Access, Buffer, Code, Instruction, Nest, address
 
 # A longer reduction goes in parts. It loses fewer digits so, and threads can share it.
 LONG_REDUCTION = 512
@@ -40,12 +40,6 @@ class Lookup(NamedTuple):
 def along(array: Array, axis: int, part: slice | int) -> Array:
     """Return a view of part of one axis."""
     return array[(*[slice(None)] * (axis % array.ndim), part, ...)]
-
-
-def address(array: Array) -> int:
-    """Return where an array's first value is."""
-    found: int = array.__array_interface__["data"][0]
-    return found
 
 
 class Builder:

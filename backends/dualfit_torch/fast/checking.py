@@ -9,7 +9,6 @@ import math
 import numpy as np
 
 from dualfit.graph.checks import Array
-from dualfit.graph.recipe import Recipe
 from dualfit.graph.shapes import known
 from dualfit.graph.tensors import Tensor
 from dualfit.trainer import Block, Data, Outlook
@@ -25,11 +24,9 @@ OF_ITS_OWN, OF_THE_WHOLE, OF_A_VALUE = 1e-2, 1e-4, 1e-6
 def agrees(schedule: Schedule, staging: Staging, calls: list[Replay], size: int) -> bool:
     """Whether a schedule and the calls that it was made from take the same step on some rows."""
     recipe = staging.recipe
-    state, data, block = _made_up(recipe, staging.batch, size)
+    state, data, block = stage_made_up(staging, size, seed=0)
     job = Job(recipe, {size: schedule}, state, data, block)
     Worker(state).train(job, 0)
-    staging.state.numpy()[...] = state
-    staging.fill([*data.x, *data.y], staging.inputs_of(block), slice(0, 1))
     for call in calls:
         call()
 
@@ -44,9 +41,9 @@ def agrees(schedule: Schedule, staging: Staging, calls: list[Replay], size: int)
     return all(verdicts)
 
 
-def _made_up(recipe: Recipe, batch: int, size: int) -> tuple[Array, Data, Block]:
-    """Return a step on values that are neither zero, nor likely to be outside any range."""
-    random = np.random.default_rng(0)
+def stage_made_up(staging: Staging, size: int, seed: int) -> tuple[Array, Data, Block]:
+    """Stage a step on values that are neither zero, nor likely to be outside any range."""
+    recipe, batch, random = staging.recipe, staging.batch, np.random.default_rng(seed)
     state = np.zeros((1 + len(recipe.slots), 1, recipe.size), recipe.dtype)
     for parameter in recipe.parameters:
         values = random.uniform(0.2, 0.8, parameter.variable.size)
@@ -72,6 +69,8 @@ def _made_up(recipe: Recipe, batch: int, size: int) -> tuple[Array, Data, Block]
         last_batch=size,
         outlook=Outlook(1),
     )
+    staging.state.numpy()[...] = state
+    staging.fill([*x, *y], staging.inputs_of(block), slice(0, 1))
     return state, Data(x, y), block
 
 

@@ -1,8 +1,9 @@
 """Taking a block's steps with schedules that are compiled already."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,29 @@ from dualfit.graph.recipe import Recipe
 from dualfit.graph.shapes import known
 from dualfit.trainer import Block, Data, Result, aligned
 from dualfit_torch.fast.schedule import Bound, Schedule, Workspace
-from dualfit_torch.fast.steps import Given
+
+
+class Given(NamedTuple):
+    """The memory of a member that compiled code works on. From `rows` on, each step has its own."""
+
+    state: Sequence[Array]  # the weights, then each slot
+    tables: Sequence[Array]  # the first row of each `x` and `y`
+    rows: Array
+    offsets: Array
+    rates: Array
+    row_weights: Sequence[Array]
+    terms: Array
+    outputs: Sequence[Array]
+
+    @property
+    def fixed(self) -> list[Array]:
+        """Those that all steps share."""
+        return [*self.state, *self.tables]
+
+    @property
+    def by_step(self) -> list[Array]:
+        """The rest."""
+        return [self.rows, self.offsets, self.rates, *self.row_weights, self.terms, *self.outputs]
 
 
 def stretches_of(recipe: Recipe, block: Block) -> list[tuple[range, int]]:

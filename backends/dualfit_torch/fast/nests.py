@@ -202,3 +202,9 @@ class Nest:
 def loads(code: Sequence[Instruction]) -> list[Access]:
     """Return what some instructions load."""
     return [instruction.source for instruction in code if instruction.op == "load"]
+
+
+def address(array: Array) -> int:
+    """Return where an array's first value is."""
+    found: int = array.__array_interface__["data"][0]
+    return found

@@ -1,7 +1,7 @@
 """One whole training step as nests: getting its rows, the tapes' calls, and the update."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,34 +10,12 @@ from dualfit.graph.recipe import Recipe
 from dualfit_torch.fast import NotCompilableError, table
 from dualfit_torch.fast.building import Builder, Lookup
 from dualfit_torch.fast.fusion import fused, without_unused
+from dualfit_torch.fast.jobs import Given
 from dualfit_torch.fast.nests import Buffer, Nest
 from dualfit_torch.staging import Staging
 from dualfit_torch.tape import Tape
 
 MAX_CALLS = 20_000  # lowering takes time and memory for each, such as each step of a recurrence
-
-
-class Given(NamedTuple):
-    """The memory of a member that compiled code works on. From `rows` on, each step has its own."""
-
-    state: Sequence[Array]  # the weights, then each slot
-    tables: Sequence[Array]  # the first row of each `x` and `y`
-    rows: Array
-    offsets: Array
-    rates: Array
-    row_weights: Sequence[Array]
-    terms: Array
-    outputs: Sequence[Array]
-
-    @property
-    def fixed(self) -> list[Array]:
-        """Those that all steps share."""
-        return [*self.state, *self.tables]
-
-    @property
-    def by_step(self) -> list[Array]:
-        """The rest."""
-        return [self.rows, self.offsets, self.rates, *self.row_weights, self.terms, *self.outputs]
 
 
 def nests_of(staging: Staging, gradient: Tape, update: Tape) -> tuple[list[Nest], list[Buffer]]:
