@@ -15,6 +15,7 @@ HERE = Path(__file__).parent
 def python(code: str, **variables: str) -> str:
     paths = os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")])
     environment = os.environ | {"PYTHONPATH": paths, "MPLBACKEND": "Agg"} | variables
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     arguments = [sys.executable, "-c", code]
     return subprocess.run(
         arguments, env=environment, capture_output=True, text=True, check=True
@@ -32,15 +33,26 @@ print(model.predict(np.array([200.0]), verbose=0))
 """
 
 
+FIT = """
+import contenders
+from workloads import *
+work = {work}
+contender = contenders.enter(work, [{name!r}])[{name!r}]
+contender.fit()
+if {predicts}:
+    contender.predict(work.training[0][:100])
+"""
+
+
 def first_fits() -> None:
-    columns = ["JAX", "dualfit, torch", "JAX, cold", "dualfit, cold", "DUALFIT_FAST=0"]
+    columns = ["JAX", "dualfit, torch", "JAX, and predict", "dualfit, and predict"]
+    columns += ["JAX, cold", "dualfit, cold", "DUALFIT_FAST=0"]
     heading("A whole process: seconds (times JAX)", ["work", *columns, "dualfit, TensorFlow"])
     jax_cache = tempfile.TemporaryDirectory()
     warm = {
         "JAX_COMPILATION_CACHE_DIR": jax_cache.name,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
-    code = "from workloads import *; import contenders; contenders.enter({}, [%r])[%r].fit()"
     for label, work in {
         "2,000 x 8, 32-32, 315 steps": "SMALL.but(epochs=5)",
         "2,000 x 8, 32-32, 3,780 steps": "SMALL.but(epochs=60)",
@@ -49,8 +61,8 @@ def first_fits() -> None:
         "100,000 x 64, 256-256, 588 steps": "LARGE",
     }.items():
 
-        def run(name: str, work: str = work, **environment: str) -> None:
-            python(code.format(work) % (name, name), **environment)
+        def run(name: str, predicts: bool = False, work: str = work, **variables: str) -> None:
+            python(FIT.format(work=work, name=name, predicts=predicts), **variables)
 
         def cold() -> None:
             with tempfile.TemporaryDirectory() as folder:
@@ -59,13 +71,16 @@ def first_fits() -> None:
         runs = [
             lambda: run("JAX", **warm),
             lambda: run("dualfit, torch"),
+            lambda: run("JAX", predicts=True, **warm),
+            lambda: run("dualfit, torch", predicts=True),
             lambda: run("JAX"),
             cold,
             lambda: run("dualfit, torch", DUALFIT_FAST="0"),
             lambda: run("dualfit, TensorFlow"),
         ]
-        jax, ours, *others = race(dict(enumerate(runs)), 3).values()
-        row([label, figure(jax), versus(ours, jax), *map(figure, others)])
+        jax, ours, jax_both, both, *others = race(dict(enumerate(runs)), 3).values()
+        pairs = [figure(jax), versus(ours, jax), figure(jax_both), versus(both, jax_both)]
+        row([label, *pairs, *map(figure, others)])
     jax_cache.cleanup()
     heading("A beginner's script: seconds", ["work", "Keras", "dualfit, torch"])
     keras, ours = race(
