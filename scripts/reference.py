@@ -6,7 +6,6 @@ from typing import Any
 
 import dualfit
 from dualfit.porting.findings import Finding
-from dualfit.tables.model import TableModel
 
 MODULES = ["layers", "activations", "losses", "metrics", "optimizers", "optimizers.schedules"]
 MODULES += [
@@ -33,7 +32,7 @@ SECTIONS = {
         "Comparison",
     ],
     "Porting": ["from_keras", "from_torch", "copy_weights", "diagnose", "Diagnosis", Finding],
-    "Tables": ["DenseRegressor", "DenseClassifier", TableModel],
+    "Tables": ["DenseRegressor", "DenseClassifier"],
     "Errors": [
         "DualfitError",
         "DataError",

@@ -11,8 +11,9 @@ from typer import Argument, Option
 import dualfit
 from dualfit import datasets
 from dualfit.display.progress import printable
-from dualfit.errors import BackendError, FileError, require
+from dualfit.errors import BackendError, FileError, SettingError, require
 from dualfit.graph.checks import one_of
+from dualfit.models.loading import open_file
 from dualfit.parity import tutorials as parity
 from dualfit.porting.export import FORMATS
 from dualfit.porting.scripts import Options, side_files
@@ -46,6 +47,10 @@ DayFirst = Annotated[
     bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
 ]
 Missing = Annotated[list[str] | None, Option(help="A further word for a missing value.")]
+Threshold = Annotated[
+    str | None,
+    Option(help="For two classes: predict one from this probability on, as in yes=0.3."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the report.")]
 
 
@@ -102,11 +107,17 @@ def fit(
     task: Annotated[str | None, Option(help="regression or classification.")] = None,
     time: Annotated[str | None, Option(help="Score on the rows latest in this column.")] = None,
     group: Annotated[str | None, Option(help="Score on new values of this column.")] = None,
+    class_weight: Annotated[
+        list[str] | None, Option(help="balanced; or CLASS=WEIGHT, which may repeat.")
+    ] = None,
+    threshold: Threshold = None,
+    effort: Annotated[float, Option(help="How long to train: 4 is about 4 times the usual.")] = 1,
     backend: Backend = None,
     device: Device = "auto",
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="For the split and the weights.")] = 0,
     output: Annotated[Path | None, Option("--output", "-o", help="Save the model.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the fit to a file.")] = None,
+    report: Annotated[Path | None, Option(help="Write the report as a page of HTML.")] = None,
     as_json: Json = False,
     sep: Sep = None,
     decimal: Decimal = None,
@@ -123,15 +134,19 @@ def fit(
     sheet: Sheet = None,
 ) -> None:
     """Fit a table, and report the error on held-out rows beside two baselines."""
-    _check_outputs([file], [output, plot])
+    _check_outputs([file], [output, plot, report])
+    if report and report.suffix.lower() not in (".html", ".htm"):
+        raise FileError(f"The report is a web page, so name it {report.stem}.html.")
     if output:
         checkpoint.check_name(output)
     settings: dict[str, Any] = {
         "backend": choose_backend(backend),
         "device": check_device(device),
+        "effort": effort,
         "random_state": seed,
     }
     loading, plots = _tables("reading.loading"), _plots(plot)
+    page = report and require("dualfit.tables.scoring.page", "plot")
     form = loading.Format(
         sep,
         decimal,
@@ -147,14 +162,23 @@ def fit(
     choice = loading.Choice(target, features or (), drop or (), text or (), time, group)
     data = loading.load_table(file, form, choice, task)
     settings["verbose"] = 0 if as_json else "auto"
-    study = _tables("scoring.study").study(data, linear, bool(output or linear), **settings)
+    decisions, labels = _tables("decisions"), data.target.labels
+    for_classes = {
+        "class_weight": decisions.read_class_weight(class_weight or (), labels),
+        "threshold": decisions.read_threshold(threshold, labels),
+    }
+    settings |= for_classes if labels else {}
+    refit, record = bool(output or linear or report), _tables("scoring.record")
+    study = _tables("scoring.study").study(data, linear, refit, **settings)
     picture = plot and _tables("scoring.figure").figure(study, plots)
     if output:
-        study.model().save(output)
+        study.model(record.held_out_scores(study)).save(output)
     if plot:
         plots.save(picture, plot)
+    if page:
+        page.write(study, file.name, report)
     if as_json:
-        _print_json(_tables("scoring.record").as_json(study))
+        _print_json(record.as_json(study))
         return
     print(_tables("scoring.report").as_text(study))
     saved = (
@@ -163,15 +187,21 @@ def fit(
         else "Pass -o FILE to save the model."
     )
     print(f"\n{printable(saved)}")
+    if report:
+        print(printable(f"Wrote the report to {report}."))
 
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(help="A file from dualfit fit -o.")],
+    model: Annotated[Path, Argument(help="A file from dualfit fit -o, or from save.")],
     file: Source,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write here, not to stdout.")
     ] = None,
+    interval: Annotated[
+        float | None, Option(help="Add bounds that hold the target with this chance, such as 0.9.")
+    ] = None,
+    threshold: Threshold = None,
     backend: Backend = None,
     sep: Sep = None,
     decimal: Decimal = None,
@@ -186,7 +216,7 @@ def predict(
     """Write a table's rows as CSV, with a prediction for each. Columns are matched by name."""
     _check_outputs([model, file], [output])
     predicting = _tables("predicting")
-    loaded = dualfit.load(model, backend)
+    loaded = open_file(model, choose_backend(backend), {})
     if isinstance(loaded, dualfit.Model):
         loaded = predicting.TableModel.around(loaded)
     form = predicting.Format(
@@ -200,7 +230,7 @@ def predict(
         tuple(missing or ()),
         sheet=sheet,
     )
-    predicting.predict_file(loaded, file, form, output)
+    predicting.predict_file(loaded, file, form, output, interval, threshold)
 
 
 @app.command()
@@ -208,8 +238,8 @@ def export(
     model: Annotated[
         Path, Argument(help="A saved model: dualfit's, or Keras's .keras, .h5 or JSON.")
     ],
-    to: Annotated[str, Option(help="torch, keras or onnx.")],
     output: Annotated[Path, Option("--output", "-o", help="A .py script, or an .onnx file.")],
+    to: Annotated[str | None, Option(help="torch, keras or onnx. Not needed for .onnx.")] = None,
     weights: Annotated[Path | None, Option(help="The weights that go with a JSON file.")] = None,
     training: Annotated[
         bool, Option("--training", help="For torch: add the optimizer, the loss and a loop.")
@@ -219,7 +249,9 @@ def export(
     ] = False,
 ) -> None:
     """Write a model for use without dualfit: a script with its weights beside it, or ONNX."""
-    to = one_of(*FORMATS)("--to", to)
+    if to is None and output.suffix != ".onnx":
+        raise SettingError(f"Pass --to, with one of {', '.join(FORMATS)}.")
+    to = one_of(*FORMATS)("--to", to or "onnx")
     is_script = to != "onnx" and output.name
     files = [output, *(side_files(output, to, Options(training=training)) if is_script else [])]
     _check_outputs([model, weights or model], files)

@@ -47,6 +47,12 @@ class Report:
         return self.text()
 
     def _repr_html_(self) -> str:
+        # The classes keep a notebook from reading dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{self.html()}</div>'
+
+    def html(self) -> str:
+        """Lay the report out as HTML."""
+
         def line(tag: str, cells: Sequence[object]) -> str:
             sides = ({"l": "left", "r": "right"}[side] for side in self.align)
             parts = (
@@ -58,6 +64,5 @@ class Report:
         body = "".join(line("td", row) for row in self.rows)
         table = f"<table><thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table>"
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
-        content = f"<p><b>{html.escape(self.title)}</b></p>{table if self.rows else ''}{notes}"
-        # The classes keep a notebook from reading dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
+        title = f"<p><b>{html.escape(self.title)}</b></p>" if self.title else ""
+        return f"{title}{table if self.rows else ''}{notes}"

@@ -10,6 +10,7 @@ from dualfit.errors import SettingError, nearest
 from dualfit.graph import clock, keras_objects
 from dualfit.graph.checks import refuse, strict
 from dualfit.graph.context import active_trace
+from dualfit.graph.tracing import is_users
 
 _CLASSES: dict[type["Description"], None] = {}  # a set, in order
 
@@ -64,7 +65,7 @@ class Description:
     revised = 0  # the clock's stamp of the last change that bears on a trace
 
     def __init_subclass__(cls, ordinary: bool = False, abstract: bool = False) -> None:
-        users = not cls.__module__.startswith("dualfit.")
+        users = is_users(cls)
         if users and not cls._extensible:
             raise SettingError(
                 f"{cls.__name__} cannot extend {cls.__mro__[1].__name__}. Your own code can be a "

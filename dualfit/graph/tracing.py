@@ -40,8 +40,12 @@ def is_tensor(value: Value) -> bool:
 
 
 def is_users(function: object) -> bool:
-    """Whether a function or an object comes from outside dualfit."""
-    return not str(getattr(function, "__module__", "")).startswith("dualfit.")
+    """Whether a function or an object comes from outside dualfit.
+
+    The models for tables count as such: they write their layers as any user would.
+    """
+    module = str(getattr(function, "__module__", ""))
+    return not module.startswith("dualfit.") or module.startswith("dualfit.tables.")
 
 
 def is_own_function(value: object) -> bool:

@@ -35,11 +35,21 @@ def load(
     """Open a saved model on any backend, ready to predict or to go on training.
 
     It also opens Keras's files, as `from_keras` does; only those can need `custom_objects`. A file
-    from `dualfit fit` gives a model that predicts from raw DataFrames. Without `compile`, the
+    from an estimator or from `dualfit fit` gives the fitted estimator. Without `compile`, the
     optimizer and the loss are left behind.
     """
     path, backend = check_path("path", path), choose_backend(backend)
     supplied, compile = checks.custom_objects(custom_objects), checks.flag("compile", compile)
+    found = open_file(path, backend, supplied, compile)
+    if isinstance(found, Model):
+        return found
+    estimators = require("dualfit.tables.estimators", "tables")
+    with reported_as_damage(repr(str(path))):
+        return estimators.estimator_of(found)
+
+
+def open_file(path: Path, backend: Backend, supplied: dict[str, Any], compile: bool = True) -> Any:
+    """Return the Model in a file; or for tables, the TableModel."""
     saved = checkpoint.read(path)
     if saved is None:
         from dualfit.porting.keras import files  # which builds on this package

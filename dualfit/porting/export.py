@@ -32,17 +32,10 @@ def export(
 
     Return the gap between their predictions; or None, if those are random.
     """
-    if format is None and path.suffix != ".onnx":
-        raise SettingError(f"Say which format to export to: {', '.join(FORMATS)}.")
-    format = checks.one_of(*FORMATS)("format", "onnx" if format is None else format)
+    format = checked_format(path, format, training, channels_first)
     options = Options(
-        {"COLUMNS": list(columns)} if columns else {},
-        checks.flag("training", training),
-        checks.flag("channels_first", channels_first),
+        {"COLUMNS": list(columns)} if columns else {}, bool(training), bool(channels_first)
     )
-    if (channels_first and format != "torch") or (training and format == "onnx"):
-        option = "channels_first" if channels_first else "training"
-        raise SettingError(f"An export to {format} has no {option}; leave that out.")
     check_writable(path)
     if format != "onnx":
         return _export_script(blueprint, path, format, options)
@@ -54,6 +47,18 @@ def export(
     with replacing(path) as draft:
         draft.write_bytes(graph.SerializeToString())
     return gap
+
+
+def checked_format(path: Path, format: str | None, training: bool, channels_first: bool) -> str:
+    """Return the format, having checked that it has the options."""
+    if format is None and path.suffix != ".onnx":
+        raise SettingError(f"Say which format to export to: {', '.join(FORMATS)}.")
+    format = checks.one_of(*FORMATS)("format", "onnx" if format is None else format)
+    if checks.flag("channels_first", channels_first) and format != "torch":
+        raise SettingError(f"An export to {format} has no channels_first; leave that out.")
+    if checks.flag("training", training) and format == "onnx":
+        raise SettingError("An export to onnx has no training; leave that out.")
+    return format
 
 
 def _export_script(blueprint: Blueprint, path: Path, format: str, options: Options) -> float | None:

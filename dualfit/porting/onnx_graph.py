@@ -18,34 +18,55 @@ from dualfit.graph.trees import leaves
 from dualfit.porting.blueprint import Blueprint
 from dualfit.porting.onnx_ops import Nodes, element_type
 
-OPSET, IR_VERSION = 18, 8
+OPSET = 18
 
 
 def to_onnx(blueprint: Blueprint, columns: Sequence[str] | None) -> onnx.ModelProto:
     """Return a graph for any number of rows: from "input" to "output", or by several's names."""
-    traced = blueprint.trace(False, lambda layer, training: not layer.only_reshapes)
+    traced = trace(blueprint)
     inputs, outputs = leaves(traced.inputs), leaves(traced.outputs)
-    feeds = lowering.find_feeds(traced, inputs)
-    graph = lowering.rewritten(Graph(list(feeds), outputs), blueprint.dtype, lambda *_: False)
-
     input_names = list(blueprint.inputs.names) if len(inputs) > 1 else ["input"]
     output_names = list(blueprint.outputs.names) if len(outputs) > 1 else ["output"]
     output_names = [f"{name}_output" if name in input_names else name for name in output_names]
     nodes = Nodes(blueprint.dtype)
-    fed = [_feed(nodes, input_names[feed.input], feed, x) for x, feed in feeds.items()]
-    results = graph.run(fed, nodes.apply)(graph.outputs)
-    for result, name in zip(results, output_names, strict=True):
+    for result, name in zip(add_graph(nodes, traced, input_names), output_names, strict=True):
         nodes.nodes.append(helper.make_node("Identity", [result], [name]))
-
     ends = [list(map(_end, *pair)) for pair in ((input_names, inputs), (output_names, outputs))]
-    model = helper.make_model(
-        helper.make_graph(nodes.nodes, "dualfit", ends[0], ends[1], nodes.constants),
-        producer_name="dualfit",
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
+    return model_of(
+        nodes, ends[0], ends[1], {"": OPSET}, {"columns": list(columns)} if columns else {}
     )
-    if columns:
-        helper.set_model_props(model, {"columns": json.dumps(list(columns))})
+
+
+def trace(blueprint: Blueprint) -> Graph:
+    """Return the graph of a model's predictions, as `add_graph` takes it."""
+    return blueprint.trace(False, lambda layer, training: not layer.only_reshapes)
+
+
+def add_graph(nodes: Nodes, traced: Graph, inputs: Sequence[str]) -> list[str]:
+    """Add the nodes for a graph, on the values of some names. Return the names of its outputs."""
+    feeds = lowering.find_feeds(traced, leaves(traced.inputs))
+    graph = Graph(list(feeds), leaves(traced.outputs))
+    graph = lowering.rewritten(graph, nodes.dtype, lambda *_: False)
+    fed = [_feed(nodes, inputs[feed.input], feed, x) for x, feed in feeds.items()]
+    return list(graph.run(fed, nodes.apply)(graph.outputs))
+
+
+def model_of(
+    nodes: Nodes,
+    inputs: list[onnx.ValueInfoProto],
+    outputs: list[onnx.ValueInfoProto],
+    opsets: dict[str, int],
+    metadata: dict[str, Any],
+) -> onnx.ModelProto:
+    """Put some nodes in a model, with metadata as JSON."""
+    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    model = helper.make_model(
+        helper.make_graph(nodes.nodes, "dualfit", inputs, outputs, nodes.constants),
+        producer_name="dualfit",
+        opset_imports=imports,
+        ir_version=helper.find_min_ir_version_for(imports),
+    )
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return model
 
 

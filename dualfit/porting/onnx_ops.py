@@ -111,6 +111,14 @@ def _expm1(g: Nodes, x: str) -> str:
     return g("Mul", g("Tanh", g("Mul", x, 0.5)), g("Add", g("Exp", x), 1.0))
 
 
+def _arcsinh(g: Nodes, x: str) -> str:
+    size = g("Min", g("Abs", x), 1e18)  # whose square float32 holds; past it, a logarithm is exact
+    square = g("Mul", size, size)
+    rest = g("Div", square, g("Add", g("Sqrt", g("Add", square, 1.0)), 1.0))
+    beyond = g("Log", g("Max", g("Div", g("Abs", x), 1e18), 1.0))
+    return g("Mul", g("Sign", x), g("Add", _log1p(g, g("Add", size, rest)), beyond))
+
+
 def _softplus(g: Nodes, x: str) -> str:
     return g("Add", g("Relu", x), _log1p(g, g("Exp", g("Neg", g("Abs", x)))))
 
@@ -197,7 +205,7 @@ _RENAMED = {
     "log_softmax": "LogSoftmax",
 }
 _IN_FLOAT32 = {"erf": "Erf", "tan": "Tan", "sinh": "Sinh", "cosh": "Cosh"}
-_IN_FLOAT32 |= {f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+_IN_FLOAT32 |= {f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "cosh", "tanh")}
 _COUNTS = ("argmax", "argmin", "count", "arange")  # ONNX gives these in int64
 
 ROWS: dict[str, Row] = {
@@ -215,6 +223,7 @@ ROWS: dict[str, Row] = {
     "rsqrt": lambda g, x: g("Div", 1.0, g("Sqrt", x)),
     "log1p": _log1p,
     "expm1": _expm1,
+    "arcsinh": _arcsinh,
     "floor_divide": _floor_divide,
     "mod": lambda g, a, b: g("Sub", a, g("Mul", _floor_divide(g, a, b), b)),
     "cast": lambda g, x, dtype: g.cast(x, g.dtype if dtype == "float" else dtype),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualfit import optimizers
-from dualfit.errors import FileError
+from dualfit.errors import FileError, require
 from dualfit.graph.checks import Array
 from dualfit.saving.checkpoint import Checkpoint
 
@@ -31,11 +31,17 @@ def load(path: Path, restore: Callable[[Checkpoint, Any, str], Any]) -> Any:
     import joblib.numpy_pickle  # here, to keep `import dualfit` quick
 
     models: list[Any] = []
+    tables: list[Any] = []
 
     class OldModel(_Old):
         def __setstate__(self, attributes: dict[str, Any]) -> None:
             vars(self).update(attributes)
             models.append(self)
+
+    class OldTableModel(_Old):
+        def __setstate__(self, attributes: dict[str, Any]) -> None:
+            vars(self).update(attributes)
+            tables.append(self)
 
     class Unpickler(joblib.numpy_pickle.NumpyUnpickler):  # type: ignore[misc]
         def find_class(self, module: str, name: str) -> Any:
@@ -45,8 +51,9 @@ def load(path: Path, restore: Callable[[Checkpoint, Any, str], Any]) -> Any:
                 return type("State", (tuple,), {"__new__": lambda cls, *parts: parts})
             if module.startswith("dualfit.spec.") or module == "dualfit.training.metrics":
                 return type(name, (_Old,), {})
-            found = super().find_class(_MOVED.get(module, module), name)
-            return _with_styles_moved(found) if name == "TableModel" else found
+            if (module, name) == ("dualfit.tables.model", "TableModel"):
+                return OldTableModel
+            return super().find_class(_MOVED.get(module, module), name)
 
     try:
         with path.open("rb") as file, _decompressed(file, path) as stream:
@@ -70,20 +77,19 @@ def load(path: Path, restore: Callable[[Checkpoint, Any, str], Any]) -> Any:
         model.history = old.history
         old.__class__, old.__dict__ = type(model), vars(model)
         old.learner.move_to(old)
+    for old in tables:
+        estimator = _as_estimator(dict(vars(old)))
+        old.__class__, old.__dict__ = type(estimator), vars(estimator)
     return found
 
 
-def _with_styles_moved(table_model: Any) -> type:
-    """Return a class that becomes a TableModel, with any styles that it kept in its columns."""
-
-    class OldTableModel(_Old):
-        def __setstate__(self, attributes: dict[str, Any]) -> None:
-            styles = attributes.pop("styles", {})
-            for column in attributes["plan"].columns:
-                column.style = styles.get(column.name, column.style)
-            self.__class__, self.__dict__ = table_model, attributes
-
-    return OldTableModel
+def _as_estimator(attributes: dict[str, Any]) -> Any:
+    """Return the estimator for what was a TableModel, which kept its columns' styles apart."""
+    network, plan, styles = (attributes.pop(name, {}) for name in ("network", "plan", "styles"))
+    for column in plan.columns:
+        column.style = styles.get(column.name, column.style)
+    model = require("dualfit.tables.model", "tables").TableModel.of(network, plan, attributes)
+    return require("dualfit.tables.estimators", "tables").estimator_of(model)
 
 
 @contextlib.contextmanager

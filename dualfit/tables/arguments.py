@@ -20,8 +20,13 @@ from dualfit.graph import checks
 from dualfit.graph.checks import Array
 from dualfit.graph.randomness import draw_seed, is_seeded
 from dualfit.tables.columns.kinds import LARGEST
+from dualfit.tables.columns.names import unique_names
 from dualfit.tables.fitting.job import Settings
 from dualfit.trainer import check_device, choose_backend
+
+MAX_EFFORT = 100
+
+_effort = checks.number(f"above 0 and at most {MAX_EFFORT}", lambda value: 0 < value <= MAX_EFFORT)
 
 
 @contextlib.contextmanager
@@ -43,6 +48,7 @@ def settings(estimator: Any) -> Settings:
         hidden=tuple(checks.width("Each width in hidden", units) for units in hidden),
         epochs=None if epochs is None else checks.count("epochs", epochs),
         learning_rate=None if rate is None else checks.positive("learning_rate", rate),
+        effort=_effort("effort", estimator.effort),
         seed=_seed(estimator.random_state),
         verbose=check_verbose(estimator.verbose),
         placement={
@@ -50,6 +56,31 @@ def settings(estimator: Any) -> Settings:
             "device": check_device(estimator.device),
         },
     )
+
+
+def to_json(given: dict[str, Any]) -> dict[str, Any]:
+    """Return an estimator's arguments in a form that JSON can hold. A generator becomes None."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):  # whose keys JSON would turn into text
+            return {"items": plain(list(value.items()))}
+        if isinstance(value, list | tuple):
+            return [plain(each) for each in value]
+        value = value.item() if isinstance(value, np.generic) else value
+        return value if isinstance(value, str | int | float) else None
+
+    return {name: plain(value) for name, value in given.items()}
+
+
+def from_json(saved: dict[str, Any]) -> dict[str, Any]:
+    """Undo `to_json`."""
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, dict):
+            return dict(value["items"])
+        return tuple(value) if isinstance(value, list) else value
+
+    return {name: restored(value) for name, value in saved.items()}
 
 
 def _seed(random_state: Any) -> int:
@@ -86,6 +117,17 @@ def _targets(y: Any, rows: int, dtype: Any, owner: str) -> Array:
     if len(checked) != rows:
         raise DataError(f"X has {rows} rows but y has {len(checked)}; give each row one target.")
     return checked
+
+
+def target_names(y: Any, count: int) -> list[str]:
+    """Return the names of a frame or a series; or else y, or y1, y2 and so on."""
+    if is_frame(y) and count > 1:
+        labels = y.columns if isinstance(y, pd.DataFrame) else narwhals.from_native(y).columns
+        return unique_names([str(label) for label in labels])
+    name = getattr(y, "name", None)
+    if count == 1:
+        return [name if isinstance(name, str) and name else "y"]
+    return [f"y{number}" for number in range(1, count + 1)]
 
 
 def numbers(y: Any, rows: int, owner: str) -> Array:

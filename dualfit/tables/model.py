@@ -1,80 +1,54 @@
-"""A network with the plan that prepares a table for it: what `dualfit fit` saves."""
+"""A model for tables as it is saved: a network, its column plan, and what is known of both.
 
+It needs no scikit-learn, so `dualfit predict` starts sooner. `load` makes an estimator of it.
+"""
+
+import dataclasses
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from dualfit.errors import DataError, warn
+from dualfit.errors import DataError
 from dualfit.graph.checks import Array
 from dualfit.models import Model, describing
-from dualfit.models.blueprint import blueprint_of
-from dualfit.porting.export import export
 from dualfit.saving import checkpoint
-from dualfit.saving.files import PathLike, check_path
-from dualfit.tables.columns.cells import Notation
-from dualfit.tables.columns.frames import raw_table
-from dualfit.tables.columns.kinds import Reader
-from dualfit.tables.columns.names import counted, listed
+from dualfit.tables.assessment import Assessment
 from dualfit.tables.columns.plan import Column, ColumnPlan
 from dualfit.tables.columns.values import Values
+from dualfit.tables.decisions import check_probability, check_threshold
 from dualfit.tables.reading.options import SAVED
 
 WINDOW_VALUES, WINDOW_ROWS = 2**22, 256  # the least that is prepared at a time
 
 
-def outputs(
-    plan: ColumnPlan, network: Model, table: Sequence[Values], missing: Sequence[str] = ()
-) -> Array:
-    """Return a network's outputs for the plan's columns, preparing a window of them at a time."""
-    codes = plan.checked_codes(table, missing)
-    size = max(WINDOW_ROWS, WINDOW_VALUES // network.input_shape[-1])
-    windows = (slice(start, start + size) for start in range(0, len(codes[0]), size))
-    return np.concatenate([network.predict(plan.expand(codes, w), verbose=0) for w in windows])
+@dataclass
+class Origin:
+    """The table that a model was fitted on. `positions` are those of the plan's columns in it."""
 
-
-@dataclass(repr=False)
-class TableModel:
-    """Predicts from a raw table. `classes` is None for a regression.
-
-    `positions` says where the plan's columns stood in the file that it was fitted on, which had
-    `width` of them; they serve for tables without names.
-    """
-
-    network: Model
-    plan: ColumnPlan
-    targets: list[str]
-    classes: list[Any] | None
     positions: list[int]
-    target_positions: list[int]
+    target_positions: list[int]  # none, if the targets were given apart
     width: int
-    missing: list[str] = field(default_factory=list)  # that file's own words for a missing value
+    names: list[str] | None = None
+    missing: list[str] = field(default_factory=list)  # a file's own words for a missing value
     labels: list[str] | None = None  # how it wrote the classes
     options: dict[str, Any] | None = None  # and what it was read with
 
-    def __repr__(self) -> str:
-        task = "regression" if self.classes is None else "classification"
-        names = [column.name for column in self.plan.columns]
-        lines = [f"TableModel: {task} of {listed(self.targets)}"]
-        if self.classes is not None:
-            lines.append(f"  classes: {listed(self.class_labels())}")
-        lines.append(f"  from {counted(len(names), 'column')}: {listed(names)}")
-        return "\n".join(lines)
+    @classmethod
+    def without_targets(cls, names: Sequence[str] | None, width: int) -> Self:
+        """Describe a table of inputs alone."""
+        return cls(list(range(width)), [], width, None if names is None else list(names))
 
-    def class_labels(self) -> list[str]:
-        """Return the classes as text, as the file wrote them."""
-        return self.labels or [str(label) for label in self.classes or ()]
-
-    def select(self, names: Sequence[str] | None, width: int) -> list[int]:
-        """Return where each of the plan's columns is in a table, with or without its targets."""
-        # A plain model that never saw names can only go by order.
-        nameless = not self.target_positions and not self.network.learner.input_columns(0)
-        if names is not None and not nameless:
-            return self.plan.find(names, width)
-        places = [self.positions[column.position] for column in self.plan.columns]
+    def select(self, plan: ColumnPlan, names: Sequence[str] | None, width: int) -> list[int]:
+        """Return where each of a plan's columns is in a table, with or without its targets."""
+        # A model that never saw names can only go by order.
+        if names is not None and (self.names or self.target_positions):
+            return plan.find(names, width)
+        places = [self.positions[column.position] for column in plan.columns]
         if width == self.width:
             return places
         if width == self.width - len(self.target_positions):
@@ -84,58 +58,100 @@ class TableModel:
             f"or the {self.width} columns that the model was fitted on, with or without the target."
         )
 
-    def _read(self, table: Any) -> list[Values]:
-        raw = raw_table(table)
-        reader = Reader(raw.columns, Notation(missing=tuple(self.missing)))
-        return self.plan.read(reader, self.select(raw.names, len(raw.columns)))
+    def is_sound(self, plan: ColumnPlan) -> bool:
+        """Whether what a file says of it fits together."""
+        places = [*self.positions, *self.target_positions]
+        words = [*(self.names or ()), *self.missing, *(self.labels or ())]
+        return (
+            len(self.positions) == plan.width
+            and type(self.width) is int
+            and (self.names is None or len(self.names) == self.width)
+            and all(isinstance(word, str) for word in words)
+            and all(type(value) is SAVED[name] for name, value in (self.options or {}).items())
+            and all(type(place) is int and 0 <= place < self.width for place in places)
+        )
 
-    def prepare(self, table: Any) -> Array:
-        """Return a table as the network takes it."""
-        return self.plan.expand(self.plan.checked_codes(self._read(table), self.missing))
 
-    def predict(self, table: Any) -> Array:
-        """Return each row's class or value; with several targets, a column for each."""
-        found = outputs(self.plan, self.network, self._read(table), self.missing)
+@dataclass(repr=False)
+class TableModel:
+    """`classes` is None for a regression. With several targets too, each is a yes or a no."""
+
+    network: Model
+    plan: ColumnPlan
+    origin: Origin
+    targets: list[str]
+    classes: list[Any] | None
+    threshold: float | None = None
+    assessment: Assessment | None = None
+    estimator: dict[str, Any] = field(default_factory=dict)  # its arguments, and other attributes
+
+    @property
+    def has_one_class_a_row(self) -> bool:
+        """Whether it is a classification, and not one of several labels."""
+        return self.classes is not None and len(self.targets) == 1
+
+    def class_labels(self) -> list[str]:
+        """Return the classes as text, as the table wrote them."""
+        return self.origin.labels or [str(label) for label in self.classes or ()]
+
+    def output_names(self, prefix: str) -> list[str]:
+        """Return the name of a column for each target."""
+        return [f"{prefix}_{name}" for name in self.targets] if self.targets[1:] else [prefix]
+
+    def probability_names(self) -> list[str]:
+        """Return the name of a column for each class, or for each of several labels."""
+        names = self.class_labels() if self.has_one_class_a_row else self.targets
+        return [f"probability_{name}" for name in names]
+
+    def outputs(self, table: Sequence[Values], missing: Sequence[str]) -> Array:
+        """Return the network's outputs for the plan's columns."""
+        return np.concatenate([found for _, found in self._windows(table, missing)])
+
+    def outputs_and_bounds(
+        self, table: Sequence[Values], missing: Sequence[str], coverage: float
+    ) -> tuple[Array, Array]:
+        """Return the outputs, and their intervals as (rows, targets, 2)."""
+        coverage = check_probability("coverage", coverage)
         if self.classes is not None:
-            labels: Array = np.asarray(self.classes)[found.argmax(1)]
-            return labels
-        return found[:, 0] if len(self.targets) == 1 else found
+            raise DataError("This model gives probabilities, not intervals; leave that out.")
+        if not (self.assessment and self.assessment.intervals):
+            raise DataError(
+                "Intervals come from the rows that a fit holds out, and this model has none: it "
+                "had too few rows, has had partial_fit since, or is an older one. Fit it again."
+            )
+        outputs, bounds = [], []
+        for x, found in self._windows(table, missing):
+            pairs = zip(self.assessment.intervals, found.T, strict=True)
+            bounds.append(np.stack([own.around(x, values, coverage) for own, values in pairs], 1))
+            outputs.append(found)
+        return np.concatenate(outputs), np.concatenate(bounds)
 
-    def predict_proba(self, table: Any) -> Array:
-        """Return each row's probability of each of `classes`."""
-        if self.classes is None:
-            raise DataError("This model is a regression, so it has no probabilities; use predict.")
-        return outputs(self.plan, self.network, self._read(table), self.missing)
+    def _windows(
+        self, table: Sequence[Values], missing: Sequence[str]
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield the prepared columns and the outputs, for some rows at a time."""
+        codes = self.plan.checked_codes(table, missing)
+        size = max(WINDOW_ROWS, WINDOW_VALUES // self.network.input_shape[-1])
+        for start in range(0, len(codes[0]), size):
+            x = self.plan.expand(codes, slice(start, start + size))
+            yield x, self.network.predict(x, verbose=0)
 
-    def save(self, filepath: PathLike) -> None:
-        """Write one file, which `dualfit.load` opens."""
+    def save(self, path: Path) -> None:
+        """Write one file."""
+        if not all(isinstance(label, str | int | float) for label in self.classes or ()):
+            raise DataError("Only classes that are text or numbers can be saved; fit to those.")
         saved = describing.record(self.network.learner)
-        saved.metadata["table"] = {
-            name: value for name, value in vars(self).items() if name not in ("network", "plan")
+        saved.metadata["table"] = vars(self.origin) | {
+            "targets": self.targets,
+            "classes": self.classes,
+            "threshold": self.threshold,
+            "assessment": self.assessment and self.assessment.to_json(),
+            "estimator": self.estimator,
         }
         # A plan may list more labels than the metadata has room for.
         plan = json.dumps(self.plan.to_json(), allow_nan=False).encode()
         saved.tensors[checkpoint.TABLE_PLAN] = np.frombuffer(plan, np.uint8)
-        checkpoint.write(check_path("filepath", filepath), saved)
-
-    def export(
-        self,
-        filepath: PathLike,
-        format: str | None = None,
-        *,
-        training: bool = False,
-        channels_first: bool = False,
-    ) -> float | None:
-        """Write the network as `Model.export` does. Its inputs are the prepared columns."""
-        names, path = [item.name for item in self.plan.inputs()], check_path("filepath", filepath)
-        blueprint = blueprint_of(self.network.learner)
-        gap = export(blueprint, path, format, names, training, channels_first)
-        if names != [column.name for column in self.plan.columns]:
-            warn(
-                "The export takes prepared columns, not the table's own. It lists the formula of "
-                "each, and model.prepare(table) computes them."
-            )
-        return gap
+        checkpoint.write(path, saved)
 
     @classmethod
     def around(cls, network: Model) -> Self:
@@ -146,32 +162,42 @@ class TableModel:
                 "This model does not take one flat row and give another; use it from Python."
             )
         count, outputs = (tensor.shape[-1] or 0 for tensor in ends)
-        names = network.learner.input_columns(0) or [f"column{n + 1}" for n in range(count)]
+        origin = Origin.without_targets(network.learner.input_columns(0) or None, count)
+        names = origin.names or [f"column{n + 1}" for n in range(count)]
         plan = ColumnPlan(
             [Column(name, n, "number", math.nan) for n, name in enumerate(names)], count
         )
         targets = network.learner.columns.targets.get(0, ())
         targets = targets if len(targets) == outputs else tuple(map(str, range(outputs)))
-        return cls(network, plan, list(targets), None, list(range(count)), [], count)
+        return cls(network, plan, origin, list(targets), None)
 
     @classmethod
     def restore(cls, saved: checkpoint.Checkpoint, network: Model) -> Self:
         """Rebuild from a file, raising ValueError if its parts do not fit together."""
         plan = ColumnPlan.from_json(json.loads(saved.tensors[checkpoint.TABLE_PLAN].tobytes()))
-        model = cls(network, plan, **saved.metadata["table"])
+        return cls.of(network, plan, saved.metadata["table"])
+
+    @classmethod
+    def of(cls, network: Model, plan: ColumnPlan, entries: dict[str, Any]) -> Self:
+        """Rebuild from what `save` writes of the rest."""
+        rest, outputs = dict(entries), network.output_shape[-1]
+        names = [each.name for each in dataclasses.fields(Origin)]
+        origin = Origin(**{name: rest.pop(name) for name in names if name in rest})
+        if rest.get("assessment") is not None:
+            rest["assessment"] = Assessment.from_json(rest["assessment"], plan, outputs)
+        model = cls(network, plan, origin, **rest)
+        check_threshold(model.threshold, len(model.classes or ()) * model.has_one_class_a_row)
         named = model.targets if model.classes is None else model.classes
-        places = [*model.positions, *model.target_positions]
+        # A lone class has a second output, as softmax needs two.
+        count = max(2, len(named)) if model.has_one_class_a_row and named else len(named)
         sound = (
-            (len(plan.inputs()), len(named)) == (network.input_shape[-1], network.output_shape[-1])
+            origin.is_sound(plan)
+            and (len(plan.inputs()), count) == (network.input_shape[-1], outputs)
             and all(isinstance(name, str | int | float) for name in named)
-            and (len(model.positions), len(model.target_positions))
-            == (plan.width, len(model.targets))
+            and all(isinstance(name, str) for name in model.targets)
+            and len(origin.target_positions) in (0, len(model.targets))
+            and len(model.targets) in (1, outputs)
             and len(model.class_labels()) == len(model.classes or ())
-            and all(
-                isinstance(w, str) for w in [*model.targets, *model.missing, *model.class_labels()]
-            )
-            and all(type(value) is SAVED[name] for name, value in (model.options or {}).items())
-            and all(type(place) is int and 0 <= place < model.width for place in places)
         )
         if not sound:
             raise ValueError("its column plan does not fit its network")

@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from dualfit.display.progress import printable
@@ -12,7 +13,8 @@ from dualfit.graph.checks import Array
 from dualfit.saving.files import replacing
 from dualfit.tables.columns.changes import warn_of
 from dualfit.tables.columns.names import unique_names
-from dualfit.tables.model import TableModel, outputs
+from dualfit.tables.decisions import decide, decide_each, read_threshold
+from dualfit.tables.model import TableModel
 from dualfit.tables.reading.files import File, reader_of
 from dualfit.tables.reading.layout import FileTable
 from dualfit.tables.reading.options import Format
@@ -20,13 +22,30 @@ from dualfit.tables.reading.text import EncodingError
 from dualfit.tables.writing import csv_text
 
 
-def predict_file(model: TableModel, path: Path, form: Format, output: Path | None) -> None:
+def predict_file(
+    model: TableModel,
+    path: Path,
+    form: Format,
+    output: Path | None,
+    coverage: float | None,
+    threshold: str | None,
+) -> None:
     """Write CSV to a file, or to standard output. Nothing is written unless every row works."""
-    form = dataclasses.replace(form, missing=(*form.missing, *model.missing))
+    form = dataclasses.replace(form, missing=(*form.missing, *model.origin.missing))
+    if threshold is not None:
+        labels = ["0", "1"] if model.classes and model.targets[1:] else model.class_labels()
+        model = dataclasses.replace(model, threshold=read_threshold(threshold, labels))
     table, places = _find_table(model, File(path), form)
     warn_of(table.notes)
     values = model.plan.read(reader_of(table, form, places), places)
-    added = _columns(model, outputs(model.plan, model.network, values, form.missing))
+    if coverage is None:
+        columns = _columns(model, model.outputs(values, form.missing))
+    else:
+        found, bounds = model.outputs_and_bounds(values, form.missing, coverage)
+        columns = _columns(model, found)
+        for prefix, ends in zip(("lower", "upper"), bounds.T, strict=True):
+            columns |= dict(zip(model.output_names(prefix), ends, strict=True))
+    added = {name: pa.array(own) for name, own in columns.items()}
     # An earlier prediction gives up its name.
     names = [*unique_names([*added, *table.names])[len(added) :], *added]
     pieces = csv_text(names, [*table.columns, *added.values()])
@@ -44,9 +63,11 @@ def _find_table(model: TableModel, file: File, form: Format) -> tuple[FileTable,
     """Read a file as it stands; or if that fails, with the options that the fit's file needed."""
 
     def places(table: FileTable) -> list[int]:
-        return model.select(table.names if table.header else None, len(table.names))
+        return model.origin.select(
+            model.plan, table.names if table.header else None, len(table.names)
+        )
 
-    remembered = dict(model.options or {})
+    remembered = dict(model.origin.options or {})
     sheet, expected = remembered.pop("sheet", None), [c.name for c in model.plan.columns]
     alike = remembered.pop("signature", None) == file.signature
     # A later file may need only some of them, such as the encoding but not the rows to skip.
@@ -65,15 +86,15 @@ def _find_table(model: TableModel, file: File, form: Format) -> tuple[FileTable,
     raise next((error for error in errors if not isinstance(error, EncodingError)), errors[0])
 
 
-def _columns(model: TableModel, found: Array) -> dict[str, pa.Array]:
+def _columns(model: TableModel, found: Array) -> dict[str, Array]:
     """Return the columns to add, by name."""
-    if model.classes is not None:
-        labels = model.class_labels()
-        chances = {
-            f"probability_{label}": pa.array(p) for label, p in zip(labels, found.T, strict=True)
-        }
-        return {"prediction": pa.array(labels).take(found.argmax(1)), **chances}
-    names = (
-        [f"prediction_{name}" for name in model.targets] if model.targets[1:] else ["prediction"]
-    )
-    return {name: pa.array(values) for name, values in zip(names, found.T, strict=True)}
+    if model.classes is None:
+        return dict(zip(model.output_names("prediction"), found.T, strict=True))
+    if model.has_one_class_a_row:
+        labels = np.array(model.class_labels(), object)
+        found = found if len(labels) > 1 else np.ones((len(found), 1))
+        chosen = labels[decide(found, model.threshold), None]
+    else:
+        chosen = decide_each(found, model.threshold)
+    names = [*model.output_names("prediction"), *model.probability_names()]
+    return dict(zip(names, [*chosen.T, *found.T], strict=True))

@@ -81,10 +81,7 @@ class Reader:
     def _without_codes_for_missing(self, data: Array) -> Array:
         if not self._notation.missing:
             return data
-        words = pd.Series([word.replace(",", ".") for word in self._notation.missing])
-        codes = pd.to_numeric(words, errors="coerce").to_numpy(float)
-        with np.errstate(over="ignore"):
-            return np.where(np.isin(data, [codes, codes.astype(np.float32)]), np.nan, data)
+        return np.where(np.isin(data, codes_for_missing(self._notation.missing)), np.nan, data)
 
     def _from_text(
         self, name: str, text: pa.Array, kind: str | None, earlier: Style | None
@@ -143,6 +140,14 @@ class Reader:
                 "a categorical type."
             )
         return values
+
+
+def codes_for_missing(missing: Sequence[str]) -> Array:
+    """Return the numbers among some words for a missing value, also as float32 rounds them."""
+    words = pd.Series([word.replace(",", ".") for word in missing], dtype=object)
+    codes = pd.to_numeric(words, errors="coerce").dropna().to_numpy(float)
+    with np.errstate(over="ignore"):
+        return np.union1d(codes, codes.astype(np.float32))
 
 
 def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -20,10 +20,12 @@ SKEWED = 2.5  # the upper half of a column's bulk is this many times as wide as 
 LONG_TAIL = 2  # its furthest value is this many times the bulk's width from the middle
 FEW_LEVELS = 5  # too few for a network to learn noise from
 ALL_LEVELS = 10  # with no more, networks get an input for each label
-COMMON_SHARE = 0.01  # otherwise, for each with this share of the rows, and effects for the rest
+# Otherwise, for each with this share of the rows, and effects for the rest. A long table asks more.
+COMMON_SHARE, LONG_TABLE_SHARE, LONG_TABLE = 0.002, 0.01, 100_000
 MIN_LINE_LEVELS, MAX_LINE_LEVELS = 32, 256  # a line gets an input for each, up to so many
 LINE_CELLS = 2**25  # as far as they fit in this many values
 
+_CALENDAR = {"year": "day of the year", "week": "weekday", "day": "hour"}
 _MAX_SINH = 300  # which float64 holds
 _ABOVE = 1 + 1e-6  # keeps rounding, and so a column's units, from deciding a tie
 
@@ -80,6 +82,8 @@ def _learn_numbers(column: Column, values: Values, purpose: Purpose) -> None:
     if purpose is Purpose.NETWORKS and len(present):
         column.squash, column.limits = squash, [seen.far_low, seen.far_high]
         column.cycles = _cycles(column.kind, _sample(present), seen.high - seen.low)
+        if column.kind == "date":
+            column.calendar = [_CALENDAR[cycle] for cycle in column.cycles]
 
 
 def describe_numbers(values: Values, squash: list[float] | None, networks: bool) -> Seen:
@@ -148,7 +152,8 @@ def _learn_labels(
     column.flag_missing = bool(levels and column.seen.missing)
     if purpose is Purpose.NETWORKS:
         many = levels > FEW_LEVELS
-        chosen = (counts >= COMMON_SHARE * len(codes)) | (levels <= ALL_LEVELS)
+        share = max(COMMON_SHARE, LONG_TABLE_SHARE * min(1, len(codes) / LONG_TABLE))
+        chosen = (counts >= share * len(codes)) | (levels <= ALL_LEVELS)
     else:
         room = np.clip(LINE_CELLS // len(codes), MIN_LINE_LEVELS, MAX_LINE_LEVELS)
         many = levels > room and purpose is not Purpose.GROWING_LINE

@@ -11,6 +11,8 @@ import numpy as np
 from dualfit.errors import DataError, nearest
 from dualfit.graph import checks
 from dualfit.graph.checks import Array
+from dualfit.graph.tensors import Value
+from dualfit.tables.columns.calendar import CALENDAR
 from dualfit.tables.columns.cells import Notation
 from dualfit.tables.columns.changes import Seen, changes, style_changes, warn_of
 from dualfit.tables.columns.frames import raw_table
@@ -41,6 +43,7 @@ class Column:
     limits: list[float] | None = None  # a number beyond them counts as the nearer one
     seen: Seen | None = None
     style: Style = NO_STYLE
+    calendar: Sequence[str] = ()  # the parts of a date that get an input
 
     @property
     def labels(self) -> list[str]:
@@ -75,6 +78,8 @@ class Feature(NamedTuple):
     hidden: bool = True
     indicator: bool = False  # of a label or a missing value
     effect: bool = False
+    binned: bool = False  # whether the networks also get it in bins
+    calendar: bool = False
 
 
 @dataclass
@@ -89,6 +94,12 @@ class ColumnPlan:
         """Describe the prepared columns, without values."""
         nothing = np.empty(0, np.intp)
         return [item for column in self.columns for item in features(column, nothing)]
+
+    def owners(self) -> Array:
+        """Return, for each prepared column, the number of the column that it is made from."""
+        nothing = np.empty(0, np.intp)
+        counts = [len(list(features(column, nothing))) for column in self.columns]
+        return np.repeat(np.arange(len(counts)), counts)
 
     def apply(self, table: Any) -> Array:
         """Return a table's prepared columns, in float64.
@@ -184,6 +195,8 @@ def _checked(column: Any, width: int) -> Column:
     if column.squash:
         checks.real("A centre", column.squash[0])
         checks.positive("A scale", column.squash[1])
+    for part in column.calendar:
+        checks.one_of(*CALENDAR)("A part of a date", part)
     if column.limits is not None:
         low, high = column.limits
         column.limits = [checks.real("A limit", low), checks.real("A limit", high)]
@@ -205,29 +218,35 @@ def _checked(column: Any, width: int) -> Column:
     return checked
 
 
-def features(column: Column, codes: Array) -> Iterator[Feature]:
-    """Yield the inputs that one column gives. A label that is new to it gives all zeros."""
+def features(column: Column, codes: Value, xp: Any = np) -> Iterator[Feature]:
+    """Yield the inputs that one column gives. A label that is new to it gives all zeros.
+
+    `xp` is NumPy; or for an export, `dualfit.ops`.
+    """
     name = column.name
     if column.kind == "category":
-        missing = codes == MISSING
+        missing = xp.equal(codes, MISSING)
         for code, label in enumerate(column.categories):
-            yield Feature(f"{name}={label}", codes == code, indicator=True)
+            yield Feature(f"{name}={label}", xp.equal(codes, code), indicator=True)
         if column.effects is not None:
             for output, effects in enumerate(column.effects.T, 1):
                 which = f" on output {output}" if column.effects.shape[1] > 1 else ""
-                yield Feature(f"effect of {name}{which}", effects[codes], effect=True)
+                yield Feature(f"effect of {name}{which}", xp.take(effects, codes), effect=True)
     else:
-        missing, shown = np.isnan(codes), name + _UNITS[column.kind]
-        filled = np.where(missing, column.fill, codes)
-        limited = filled.clip(column.limits[0], column.limits[1]) if column.limits else filled
-        yield Feature(shown, limited, hidden=not column.squash)
+        missing, shown = xp.isnan(codes), name + _UNITS[column.kind]
+        filled = xp.where(missing, column.fill, codes)
+        limited = xp.clip(filled, *column.limits) if column.limits else filled
+        yield Feature(shown, limited, hidden=not column.squash, binned=not column.squash)
         if column.squash:
             centre, scale = column.squash
             formula = f"asinh(({name} - {centre!r}) / {scale!r})"
-            yield Feature(formula, np.arcsinh((limited - centre) / scale), linear=False)
+            yield Feature(formula, xp.arcsinh((limited - centre) / scale), False, binned=True)
         for cycle in column.cycles:
-            for wave in (np.sin, np.cos):
-                formula = f"{wave.__name__}(2 pi {shown} / {CYCLES[cycle]:g})"
-                yield Feature(formula, wave(filled * (2 * math.pi / CYCLES[cycle])))
+            for wave in ("sin", "cos"):
+                formula = f"{wave}(2 pi {shown} / {CYCLES[cycle]:g})"
+                yield Feature(formula, getattr(xp, wave)(filled * (2 * math.pi / CYCLES[cycle])))
+        for part in column.calendar:
+            values = CALENDAR[part](xp, filled)
+            yield Feature(f"{part} of {name}", values, False, binned=True, calendar=True)
     if column.flag_missing:
         yield Feature(column.flag_name, missing, indicator=True)

@@ -1,6 +1,7 @@
 """Leaving out the columns that nothing true can be learned from."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def select(table: Table, rows: Array, classes: Array | None, spare: tuple[str, .
     kept = {place: values for place, values in table.columns.items() if place not in reasons}
     if not kept:
         raise DataError(f"No column is left to learn from. {' '.join(left_out_notes(left_out))}")
-    return Table(kept, table.width, table.left_out | left_out, selected=True)
+    return replace(table, columns=kept, left_out=table.left_out | left_out, selected=True)
 
 
 def left_out_notes(left_out: dict[str, str]) -> list[str]:

@@ -71,6 +71,7 @@ class Table:
     width: int
     left_out: dict[str, str] = field(default_factory=dict)
     selected: bool = False  # whether the useless columns have been left out yet
+    trial: bool = False  # whether a fit to it is only to be scored, and so need not assess itself
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).data)

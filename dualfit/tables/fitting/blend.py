@@ -1,50 +1,107 @@
-"""The default models: networks blended with a linear part, as held-out rows favour."""
+"""The default models: two styles of network and a line, blended as held-out rows favour.
 
+Smooth networks, under a heavy penalty, suit noisy tables. Sharp ones suit rules and interactions.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import minimize, nnls
 
 from dualfit import losses, ops
 from dualfit.graph.checks import Array
-from dualfit.layers import Dense
-from dualfit.models import Sequential
-from dualfit.tables.fitting import ensemble, rows
+from dualfit.layers import Activation, Dense
 from dualfit.tables.fitting.effects import learn_effects
+from dualfit.tables.fitting.encoding import learn_encoding
+from dualfit.tables.fitting.ensemble import Ensemble, Style
+from dualfit.tables.fitting.held_out import Fitted, HeldOut
 from dualfit.tables.fitting.job import Job, moments
 from dualfit.tables.fitting.lines import classifier_end
-from dualfit.tables.fitting.penalized import cross_entropy, logistic, ridge
+from dualfit.tables.fitting.parts import Exponential, Part, held_out, held_outputs, model_of, scaled
+from dualfit.tables.fitting.penalized import cross_entropy, logistic, probabilities, ridge
 
+SMOOTH_NUMBERS, SHARP_NUMBERS = Style(0.012, 0.15, 1), Style(0.02, 0.02, 8)
+SMOOTH_CLASSES, SHARP_CLASSES = Style(0.02, 0.6, 1), Style(0.008, 0.25, 8)
+HUBER_DELTA = 3  # in deviations of what the line misses
+LOG_SPREAD = 0.1  # positive targets that vary by this share of their mean get a logarithm too
 LOGISTIC_ROWS = 10_000  # more would hardly move a line
 LOGISTIC_ITERATIONS, LOGISTIC_TOLERANCE = 100, 3e-4  # enough for a part of a blend
 EXACT_LINE = 1e-12  # keeps the residuals' scale above zero; targets are standardised by then
-USUAL_SHARES = np.array([0.6, 0.5])  # of the networks' logits, and of the logistic regression's
-SHARE_PRIOR = 20  # a few held-out rows should not move the shares far from those
+# Of the line, the smooth networks and the sharp ones.
+USUAL_SHARES, USUAL_LOGIT_SHARES = np.array([0, 0.5, 0.5]), np.array([0.2, 0.425, 0.425])
+SHARE_PRIOR = 10  # a few held-out rows should not move the shares far from those
 MAX_SHARE = 3
+FIRM = 1e4  # the weight of an equation that must hold, among those that are only fitted
 
 
-def regression(job: Job, y: Array) -> Sequential:
+def regression(job: Job, y: Array) -> Fitted:
     """Let networks learn what a ridge regression misses, and keep what held-out rows bear out."""
     level, spread = moments(y, job.weights)
-    scaled, outputs = (y - level) / np.where(spread > 0, spread, 1), y.shape[1]
-    learn_effects(job, scaled)
-    # `base` has long tails compressed, as the networks do; `plain` is the line to fall back on.
-    base_slopes, base = _ridge(job, "hidden", scaled)
-    same = all(item.linear and item.hidden for item in job.inputs)
-    plain_slopes, plain = (base_slopes, base) if same else _ridge(job, "linear", scaled)
-    size = moments(scaled - base, job.weights)[1] + EXACT_LINE
-    folds = rows.member_rows(job.rows, y[:, 0], ensemble.MEMBERS, job.random("folds"))
-    members, curves = ensemble.train(
-        job, (scaled - base) / size, folds, outputs, losses.MeanSquaredError()
-    )
-    held = np.concatenate(folds[1])
-    gain, missed = base[held] + size * curves - plain[held], (scaled - plain)[held]
-    fit, power = job.weights[held] @ (gain * missed), job.weights[held] @ gain**2
-    share = np.divide(fit, power, out=np.zeros(outputs), where=power > 0).clip(0, 1)
-    line = [share * base_slopes + (1 - share) * plain_slopes, np.zeros(outputs)]
-    weights = ensemble.merge(members, share * size, line)
-    last = [Dense(outputs), units_layer(y.min(0) >= 0)]
-    return job.model([*weights, np.diag(spread), level], last, "mse")
+    unit = np.where(spread > 0, spread, 1)
+    standard = (y - level) / unit
+    learn_effects(job, standard)
+    ensemble = Ensemble(job, learn_encoding(job, standard), y)
+
+    if (y > 0).all() and (spread > LOG_SPREAD * level).all():
+        logarithms = np.log(y / level)
+        centre = np.average(logarithms, 0, job.weights)
+        link = Exponential(np.exp(centre) * level / unit, logarithms.max(0) - centre)
+        smooth = _curves(ensemble, SMOOTH_NUMBERS, logarithms - centre)._replace(link=link)
+    else:
+        smooth = _curves(ensemble, SMOOTH_NUMBERS, standard)
+    line = _ridge(ensemble, "linear", standard)[0]
+    parts = [line, smooth, _curves(ensemble, SHARP_NUMBERS, standard)]
+
+    held = np.concatenate(ensemble.folds[1])
+    missed = np.array([standard[held] - held_outputs(ensemble, part) for part in parts])
+    biases = np.average(missed, 1, job.weights[held])  # as a logarithm and Huber's loss leave
+    biases[0] = 0
+    shares = np.transpose([_shares(own, job.weights[held]) for own in (missed - biases[:, None]).T])
+    parts = [part.times(share) for part, share in zip(parts, shares, strict=True)]
+    shift = level + spread * (shares * biases).sum(0)
+
+    never_negative = y.min(0) >= 0
+    units = units_layer(never_negative)
+    model = model_of(ensemble, parts, units, "mse")
+    units.set_weights([np.diag(spread), shift])
+
+    def in_units(total: Array) -> Array:
+        found: Array = np.maximum(total * spread + shift, np.where(never_negative, 0, -np.inf))
+        return found
+
+    return Fitted(model, _folds(ensemble, parts, in_units))
+
+
+def _ridge(ensemble: Ensemble, role: Literal["linear", "hidden"], y: Array) -> tuple[Part, Array]:
+    """Return a ridge regression, and what it would miss of each row without it.
+
+    For the "hidden" role long tails are compressed, as they are for the networks.
+    """
+    job, held = ensemble.job, ensemble.folds[1]
+    z, used = job.standardized(role, "float64")
+    slopes, unseen = ridge(z, y, job.weights)
+    line = [job.widen(slopes, used)] * len(held)
+    return Part(line, np.zeros(y.shape[1]), [unseen[rows] for rows in held]), y - unseen
+
+
+def _curves(ensemble: Ensemble, style: Style, y: Array) -> Part:
+    line, missed = _ridge(ensemble, "hidden", y)
+    size = moments(missed, ensemble.job.weights)[1] + EXACT_LINE
+    networks = ensemble.train(style, missed / size, y.shape[1], losses.Huber(HUBER_DELTA))
+    return line._replace(networks=[scaled(weights, size) for weights in networks])
+
+
+def _shares(missed: Array, weights: Array) -> Array:
+    """Return the shares, none negative and 1 in all, from what each part misses of each row."""
+    missed = missed * np.sqrt(weights)[:, None]
+    noise = np.sqrt(np.square(missed).mean(0)).min() + EXACT_LINE
+    prior, firm = SHARE_PRIOR**0.5, FIRM * len(missed) ** 0.5
+    equations = np.vstack([missed / noise, prior * np.eye(3), np.full(3, firm)])
+    wanted = np.concatenate([np.zeros(len(missed)), prior * USUAL_SHARES, [firm]])
+    shares: Array = nnls(equations, wanted)[0]
+    return shares / float(shares.sum())
 
 
 def units_layer(never_negative: Array) -> Dense:
@@ -61,40 +118,53 @@ def units_layer(never_negative: Array) -> Dense:
     return Dense(len(floors), activation, trainable=False, name="units")
 
 
-def classification(job: Job, y: Array, classes: int | None) -> Sequential:
+def classification(job: Job, y: Array, classes: int | None) -> Fitted:
     """Blend the networks' logits with a logistic regression's.
 
     `y` is a column of class numbers; or, with no `classes`, a 0 or a 1 for each of some labels.
     """
-    kind = losses.SparseCategoricalCrossentropy if classes else losses.BinaryCrossentropy
-    outputs = classes or y.shape[1]
-    if job.many:
-        hits = y == np.arange(classes) if classes else y
-        learn_effects(job, hits - np.average(hits, 0, job.weights))
-    folds = rows.member_rows(job.rows, y[:, 0], ensemble.MEMBERS, job.random("folds"))
-    members, curves = ensemble.train(job, y, folds, outputs, kind(from_logits=True))
-    z, used = job.standardized("linear", "float64")
+    hits = y == np.arange(classes) if classes else y
+    centred, outputs = hits - np.average(hits, 0, job.weights), hits.shape[1]
+    learn_effects(job, centred)
+    ensemble = Ensemble(job, learn_encoding(job, centred), y)
     counts = job.weights * (job.rows.evidence / len(y))
-    lines = [
-        logistic(z[own], y[own], counts[own], classes, LOGISTIC_ITERATIONS, LOGISTIC_TOLERANCE)
-        for own in (training[:LOGISTIC_ROWS] for training in folds[0])
-    ]
-    straight = np.concatenate([z[own] @ w + b for (w, b), own in zip(lines, folds[1], strict=True)])
-    held = np.concatenate(folds[1])
+    parts = [_logistic(ensemble, y, counts, classes)]
+    kind = losses.SparseCategoricalCrossentropy if classes else losses.BinaryCrossentropy
+    for style in (SMOOTH_CLASSES, SHARP_CLASSES):
+        networks = ensemble.train(style, y, outputs, kind(from_logits=True))
+        parts.append(parts[0].times(np.zeros(outputs))._replace(networks=networks))
+
+    held = np.concatenate(ensemble.folds[1])
+    logits = np.stack([held_outputs(ensemble, part) for part in parts], -1)
 
     def cost(shares: Array) -> tuple[float, Array]:
-        each, slopes = cross_entropy(shares[0] * curves + shares[1] * straight, y[held], classes)
-        pulls = [counts[held] @ (slopes * part).sum(1) for part in (curves, straight)]
-        moved = shares - USUAL_SHARES
+        each, slopes = cross_entropy(logits @ shares, y[held], classes)
+        pulls = np.einsum("r,ro,rop->p", counts[held], slopes, logits)
+        moved = shares - USUAL_LOGIT_SHARES
         return counts[held] @ each + SHARE_PRIOR * moved @ moved, pulls + 2 * SHARE_PRIOR * moved
 
-    shares = minimize(cost, USUAL_SHARES, jac=True, bounds=[(0, MAX_SHARE)] * 2).x
-    slopes, intercept = (shares[1] * np.mean(part, 0) for part in zip(*lines, strict=True))
-    weights = ensemble.merge(members, shares[0], [job.widen(slopes, used), intercept])
-    return job.model(weights, *classifier_end(outputs, classes))
+    shares = minimize(cost, USUAL_LOGIT_SHARES, jac=True, bounds=[(0, MAX_SHARE)] * 3).x
+    parts = [part.times(share) for part, share in zip(parts, shares, strict=True)]
+    activation, loss = classifier_end(classes)
+    folds = _folds(ensemble, parts, functools.partial(probabilities, classes=classes))
+    return Fitted(model_of(ensemble, parts, Activation(activation), loss), folds)
 
 
-def _ridge(job: Job, role: Literal["linear", "hidden"], y: Array) -> tuple[Array, Array]:
-    z, used = job.standardized(role, "float64")
-    slopes, unseen = ridge(z, y, job.weights)
-    return job.widen(slopes, used), unseen
+def _logistic(ensemble: Ensemble, y: Array, counts: Array, classes: int | None) -> Part:
+    z, used = ensemble.job.standardized("linear", "float64")
+    slopes, intercepts, unseen = [], [], []
+    for training, held in zip(*ensemble.folds, strict=True):
+        rows = training[:LOGISTIC_ROWS]
+        kernel, bias = logistic(
+            z[rows], y[rows], counts[rows], classes, LOGISTIC_ITERATIONS, LOGISTIC_TOLERANCE
+        )
+        slopes.append(ensemble.job.widen(kernel, used))
+        intercepts.append(bias)
+        unseen.append(z[held] @ kernel + bias)
+    return Part(slopes, np.mean(intercepts, 0), unseen)
+
+
+def _folds(
+    ensemble: Ensemble, parts: list[Part], ending: Callable[[Array], Array]
+) -> Iterator[HeldOut]:
+    return (held_out(ensemble, parts, fold, ending) for fold in range(len(ensemble.folds[1])))

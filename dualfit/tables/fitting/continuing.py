@@ -23,17 +23,20 @@ FEW_MISSING = 0.05  # the share of a column that may simply be filled in
 CURE = "Call fit on all the rows, or begin with a chunk that shows it."
 
 
-def new_labels(column: Column, values: Values) -> list[str]:
+def new_labels(column: Column, values: Values, missing: Sequence[str] = ()) -> list[str]:
     """Return the labels that a column did not have in the earlier rows."""
     if column.kind != "category" or column.seen is None:  # which lists every label
         return []
-    return [values.labels[code] for code in np.unique(values.data[column.codes(values) == UNSEEN])]
+    return [
+        values.labels[code]
+        for code in np.unique(values.data[column.codes(values, missing) == UNSEEN])
+    ]
 
 
-def check_learnable(plan: ColumnPlan, table: Sequence[Values]) -> None:
+def check_learnable(plan: ColumnPlan, table: Sequence[Values], missing: Sequence[str]) -> None:
     """Refuse rows that a network has no input for."""
     for column, values in zip(plan.columns, table, strict=True):
-        if labels := new_labels(column, values):
+        if labels := new_labels(column, values, missing):
             raise DataError(
                 f"Column {column.name!r} holds {listed(labels)}, which partial_fit cannot add to "
                 f"the labels that it began with. {CURE}"

@@ -61,9 +61,9 @@ def label_effects(
     """
     codes, weighted = codes % size, residuals * weights[:, None]
     cells = np.unique(codes * FOLDS + folds, return_inverse=True)[1]
-    totals, sums = np.bincount(codes, weights, size)[:, None], _sums(codes, weighted, size)
+    totals, sums = np.bincount(codes, weights, size)[:, None], sums_by_code(codes, weighted, size)
     other_totals = np.maximum(totals[codes] - np.bincount(cells, weights)[cells, None], 0)
-    other_sums = sums[codes] - _sums(cells, weighted, 0)[cells]
+    other_sums = sums[codes] - sums_by_code(cells, weighted, 0)[cells]
     observations = np.ones(len(codes))
     if single and np.mean(other_totals < single / 2) > MOST:
         other_totals, other_sums = totals[codes] - single, sums[codes] - single * residuals
@@ -80,5 +80,6 @@ def label_effects(
     return sums / (totals + best), other_sums / (other_totals + best)
 
 
-def _sums(codes: Array, values: Array, size: int) -> Array:
+def sums_by_code(codes: Array, values: Array, size: int) -> Array:
+    """Add up the rows that have each of at least `size` codes."""
     return np.column_stack([np.bincount(codes, column, size) for column in values.T])

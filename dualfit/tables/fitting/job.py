@@ -10,10 +10,10 @@ from dualfit.display.progress import Verbose
 from dualfit.graph.checks import Array
 from dualfit.graph.randomness import generator
 from dualfit.graph.tensors import Tensor
-from dualfit.layers import Dense, Input, Layer, Normalization
+from dualfit.layers import Input, Layer, Normalization
 from dualfit.models import Sequential
 from dualfit.optimizers import Adam
-from dualfit.tables.columns.plan import Column, ColumnPlan, features
+from dualfit.tables.columns.plan import Column, ColumnPlan
 from dualfit.tables.fitting.rows import Rows
 
 INDICATOR_DEVIATION = 0.5  # that of an even one; scaling by its own would magnify a rare one
@@ -29,6 +29,7 @@ class Settings:
     hidden: tuple[int, ...]
     epochs: int | None
     learning_rate: float | None
+    effort: float
     seed: int
     verbose: Verbose
     placement: dict[str, Any]  # the backend and the device
@@ -50,14 +51,15 @@ class Job:
         self, plan: ColumnPlan, codes: Sequence[Array], rows: Rows, settings: Settings
     ) -> None:
         self.rows, self.weights, self.settings = rows, rows.weights, settings
+        self.columns, self.owners = len(plan.columns), plan.owners()
         self.inputs, self.x = plan.inputs(), plan.expand(codes, rows.places)
         self.mean, self.deviation = moments(self.x, self.weights)
         self.deviation[(self.deviation > 0) & [item.indicator for item in self.inputs]] = (
             INDICATOR_DEVIATION
         )
-        self.many, end = [], 0
-        for column, own in zip(plan.columns, codes, strict=True):
-            start, end = end, end + len(list(features(column, own[:0])))
+        self.many = []
+        starts = np.searchsorted(self.owners, np.arange(len(codes)))
+        for column, own, start in zip(plan.columns, codes, starts, strict=True):
             if column.effects is not None:
                 middle = start + len(column.categories)
                 effects = np.arange(middle, middle + column.effects.shape[1])
@@ -84,20 +86,21 @@ class Job:
             z[:, place] = (self.x[:, column] - self.mean[column]) / (self.deviation[column] or 1)
         return np.ascontiguousarray(z), used
 
+    def scaled(self, x: Array) -> Array:
+        """Standardise some rows of all the prepared columns."""
+        scaled: Array = (x - self.mean) / np.where(self.deviation > 0, self.deviation, 1)
+        return scaled
+
     def widen(self, kernel: Array, used: Array) -> Array:
         """Give a kernel rows of zeros for the inputs that it does not use."""
         wide = np.zeros((len(self.inputs), kernel.shape[1]))
         wide[used] = kernel
         return wide
 
-    def model(self, weights: Weights, last: list[Dense], loss: Any) -> Sequential:
-        """Return the Sequential that applies some weights to standardised inputs."""
+    def model(self, layers: Sequence[Layer], loss: Any) -> Sequential:
+        """Return the Sequential that applies some layers to standardised inputs."""
         scaling = Normalization(mean=self.mean, variance=self.deviation**2)
-        biases = weights[1 : 2 * len(self.settings.hidden) : 2]
-        hidden = [Dense(len(bias), "silu", kernel_initializer="zeros") for bias in biases]
-        model = chain(len(self.inputs), [scaling, *hidden, *last], loss, self.settings)
-        model.set_weights(weights)
-        return model
+        return chain(len(self.inputs), [scaling, *layers], loss, self.settings)
 
 
 def chain(inputs: int, layers: Sequence[Layer], loss: Any, settings: Settings) -> Sequential:

@@ -1,5 +1,9 @@
 """The models with no hidden layer: exact linear regression, and logistic regression."""
 
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse
 
@@ -7,13 +11,27 @@ from dualfit import losses
 from dualfit.graph.checks import Array
 from dualfit.layers import Dense
 from dualfit.models import Sequential
+from dualfit.tables.fitting.held_out import SHUFFLED_ROWS, Fitted, HeldOut
 from dualfit.tables.fitting.job import Job, Settings, chain
 from dualfit.tables.fitting.least_squares import LeastSquares, indicators, with_labels
-from dualfit.tables.fitting.penalized import logistic
+from dualfit.tables.fitting.penalized import logistic, probabilities
+from dualfit.tables.fitting.rows import MAX_VALIDATION, folds_of
 
-TOLERANCE = 1e-10  # of the gradient
+FOLDS = 5
+TOLERANCE, FOLD_TOLERANCE = 1e-10, 1e-5  # of the gradient
 WORK = 2e10  # products, after which a large logistic regression is near enough
 MIN_ITERATIONS, MAX_ITERATIONS = 100, 5000
+ALL_ROWS = slice(None)
+
+
+class Line(NamedTuple):
+    """A fit to some rows."""
+
+    slopes: Array
+    intercept: Array
+    effects: list[Array]  # for each column of many labels
+    collinear: Array = np.empty(0, np.intp)
+    exact: LeastSquares | None = None  # if it can take more rows
 
 
 def line_model(slopes: Array, intercept: Array, settings: Settings) -> Sequential:
@@ -23,47 +41,96 @@ def line_model(slopes: Array, intercept: Array, settings: Settings) -> Sequentia
     return model
 
 
-def linear_regression(job: Job, y: Array) -> tuple[Sequential, Array, LeastSquares | None]:
-    """Return the model, its collinear inputs, and if it can take more rows, the exact fit."""
-    if not job.many:
-        exact = LeastSquares(job.x, y, job.weights)
-        exact.summary *= np.sqrt(job.rows.unit)  # as later rows come in the user's weights
-        return line_model(exact.slopes, exact.intercept, job.settings), exact.collinear, exact
-    slopes, effects, collinear = with_labels(job.x, y, job.weights, _labels(job))
-    intercept = np.average(y, 0, job.weights) - job.mean @ slopes + _keep(job, effects, slopes)
-    return line_model(slopes, intercept, job.settings), collinear, None
+def linear_regression(job: Job, y: Array) -> tuple[Fitted, Line]:
+    """Fit by least squares."""
+
+    def fit(rows: Array | slice) -> Line:
+        x, own, weights = job.x[rows], y[rows], job.weights[rows]
+        if not job.many:
+            exact = LeastSquares(x, own, weights)
+            exact.summary *= np.sqrt(job.rows.unit)  # as later rows come in the user's weights
+            return Line(exact.slopes, exact.intercept, [], exact.collinear, exact)
+        slopes, effects, collinear = with_labels(x, own, weights, _labels(job, rows))
+        intercept = np.average(own, 0, weights) - np.average(x, 0, weights) @ slopes
+        return _with_effects(job, rows, Line(slopes, intercept, [], collinear), effects)
+
+    line = _kept(job, fit(ALL_ROWS))
+    model = line_model(line.slopes, line.intercept, job.settings)
+    return Fitted(model, _folds(job, y, fit, np.asarray, np.asarray)), line
 
 
-def logistic_regression(job: Job, y: Array, classes: int | None) -> Sequential:
+def logistic_regression(job: Job, y: Array, classes: int | None) -> Fitted:
     """Fit classes; or, with no `classes`, a 0 or a 1 for each of some labels."""
     z, used = job.standardized("linear", "float64")
-    design = scipy.sparse.hstack([z, _labels(job)], format="csr") if job.many else z
     outputs, weights = classes or y.shape[1], job.weights * (job.rows.evidence / len(y))
-    iterations = int(np.clip(WORK / (design.size * outputs), MIN_ITERATIONS, MAX_ITERATIONS))
-    found, intercept = logistic(design, y, weights, classes, iterations, TOLERANCE)
-    slopes = job.widen(found[: len(used)], used)
-    intercept += _keep(job, found[len(used) :], slopes)
-    return job.model([slopes, intercept], *classifier_end(outputs, classes))
+
+    def fit(rows: Array | slice, tolerance: float = FOLD_TOLERANCE) -> Line:
+        design = z[rows]
+        if job.many:
+            design = scipy.sparse.hstack([design, _labels(job, rows)], format="csr")
+        iterations = int(np.clip(WORK / (design.size * outputs), MIN_ITERATIONS, MAX_ITERATIONS))
+        found, intercept = logistic(design, y[rows], weights[rows], classes, iterations, tolerance)
+        line = Line(job.widen(found[: len(used)], used), intercept, [])
+        return _with_effects(job, rows, line, found[len(used) :])
+
+    line = _kept(job, fit(ALL_ROWS, TOLERANCE))
+    activation, loss = classifier_end(classes)
+    model = job.model([Dense(outputs, activation)], loss)
+    model.set_weights([line.slopes, line.intercept])
+    finish = functools.partial(probabilities, classes=classes)
+    return Fitted(model, _folds(job, y, fit, job.scaled, finish))
 
 
-def classifier_end(outputs: int, classes: int | None) -> tuple[list[Dense], losses.Loss]:
-    """Return the last layer of a classifier, and its loss."""
+def classifier_end(classes: int | None) -> tuple[str, losses.Loss]:
+    """Return the last activation of a classifier, and its loss."""
     if classes:
-        return [Dense(outputs, "softmax")], losses.SparseCategoricalCrossentropy()
-    return [Dense(outputs, "sigmoid")], losses.BinaryCrossentropy()
+        return "softmax", losses.SparseCategoricalCrossentropy()
+    return "sigmoid", losses.BinaryCrossentropy()
 
 
-def _labels(job: Job) -> scipy.sparse.csr_array:
-    return indicators([many.codes for many in job.many], [many.column.size for many in job.many])
+def _folds(
+    job: Job,
+    y: Array,
+    fit: Callable[[Array], Line],
+    scale: Callable[[Array], Array],
+    finish: Callable[[Array], Array],
+) -> Iterator[HeldOut]:
+    """Fit again without each fold, until enough rows have been held out."""
+    done = 0
+    for training, held in zip(
+        *folds_of(job.rows, y[:, 0], FOLDS, job.random("folds")), strict=True
+    ):
+        line, x = fit(training), job.x[held]
+        for many, effects in zip(job.many, line.effects, strict=True):
+            x[:, many.effects] = effects[many.codes[held]]
+        x = scale(x)
+        sums = x @ line.slopes + line.intercept
+        yield HeldOut(held, sums, finish, x[:SHUFFLED_ROWS], job.owners, line.slopes)
+        done += len(held)
+        if 2 * done > MAX_VALIDATION:
+            return
 
 
-def _keep(job: Job, effects: Array, slopes: Array) -> Array:
-    """Put the labels' effects in the plan, centred and with slopes of 1. Return their mean."""
-    level = np.zeros(effects.shape[1])
+def _labels(job: Job, rows: Array | slice) -> scipy.sparse.csr_array:
+    codes, sizes = [many.codes[rows] for many in job.many], [many.column.size for many in job.many]
+    return indicators(codes, sizes)
+
+
+def _with_effects(job: Job, rows: Array | slice, line: Line, effects: Array) -> Line:
+    """Give a line its labels' effects, centred and with slopes of 1."""
+    slopes, intercept, by_column = line.slopes.copy(), line.intercept, []
     for many in job.many:
         own, effects = np.split(effects, [many.column.size])
-        mean, seen = np.average(own[many.codes], 0, job.weights), np.unique(many.codes)
-        many.column.effects = np.zeros_like(own)
-        many.column.effects[seen] = own[seen] - mean
-        slopes[many.effects], level = np.eye(len(many.effects)), level + mean
-    return level
+        mean = np.average(own[many.codes[rows]], 0, job.weights[rows])
+        seen, centred = np.unique(many.codes[rows]), np.zeros_like(own)
+        centred[seen] = own[seen] - mean
+        by_column.append(centred)
+        slopes[many.effects], intercept = np.eye(len(many.effects)), intercept + mean
+    return line._replace(slopes=slopes, intercept=intercept, effects=by_column)
+
+
+def _kept(job: Job, line: Line) -> Line:
+    """Put a line's effects in the plan."""
+    for many, effects in zip(job.many, line.effects, strict=True):
+        many.column.effects = effects
+    return line

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from dualfit.graph.checks import Array
 
@@ -85,6 +85,12 @@ def logistic(
 @functools.cache
 def _blas() -> Any:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+def probabilities(logits: Array, classes: int | None) -> Array:
+    """Return those of the classes; or with no `classes`, of a yes for each output."""
+    found: Array = softmax(logits, 1) if classes else expit(logits)
+    return found
 
 
 def cross_entropy(logits: Array, y: Array, classes: int | None) -> tuple[Array, Array]:

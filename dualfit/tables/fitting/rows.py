@@ -13,13 +13,13 @@ import pandas as pd
 from dualfit.graph.checks import Array
 from dualfit.tables.columns.rounding import ranks
 
-MAX_VALIDATION = 5000  # rows in a fold; more would not choose a better epoch
-LEAST_VALIDATION = 3  # groups in a fold
+MAX_VALIDATION = 5000  # rows in a fold; more would not choose a better blend
+LEAST_GROUPS, LEAST_ROWS = 8, 40  # either of which is enough to hold some out
 FEW_TARGETS = 20  # distinct values
 MANY_COPIES = 10  # inputs that a table holds so often are no accident
 COMMON_SHARE = 0.01  # and if they are this share of it too, no network should miss them
 
-Folds = tuple[list[Array], list[Array]]  # each network's training rows, and its held-out rows
+Folds = tuple[list[Array], list[Array]]  # each fold's training rows, and its held-out rows
 
 
 @dataclass
@@ -30,9 +30,15 @@ class Rows:
     weights: Array  # with a mean of 1
     unit: float  # what a weight of 1 here is in the user's weights
     groups: Array  # numbers from 0; rows of one group are held out together
-    common: Array  # whether every network trains on a row, even the one that is stopped by it
+    common: Array  # whether every network trains on a row, even the one that is scored on it
     evidence: float  # how many observations the rows amount to
     single: float | None  # the weight of one of them; None if the user's groups must stay whole
+
+    @property
+    def can_hold_out(self) -> bool:
+        """A few large groups, such as sites, still make folds. A few rows do not."""
+        groups = int(self.groups.max()) + 1
+        return groups >= LEAST_GROUPS or (groups > 1 and len(self.groups) >= LEAST_ROWS)
 
 
 def fingerprints(columns: Iterable[Array], start: Array) -> Array:
@@ -94,13 +100,15 @@ def deal(groups: Array, y: Array, count: int, random: np.random.Generator) -> Ar
     return folds[places]
 
 
-def member_rows(rows: Rows, y: Array, count: int, random: np.random.Generator) -> Folds:
-    """Return the rows that each of some networks trains on, and those that it stops by."""
+def folds_of(rows: Rows, y: Array, count: int, random: np.random.Generator) -> Folds:
+    """Return the rows that each of up to `count` folds trains on, and those that it holds out.
+
+    If none can be held out, there is one fold, with all of them on both sides.
+    """
     groups, everything = rows.groups.max() + 1, np.arange(len(y))
-    # A few large groups, such as sites, still make folds. A few rows do not.
-    if groups < count or (groups < LEAST_VALIDATION * count and len(y) < MANY_COPIES * count):
-        return [everything] * count, [everything] * count
+    if not rows.can_hold_out:
+        return [everything], [everything]
     parts = min(groups, max(count, -(-len(y) // MAX_VALIDATION)))
-    folds = deal(rows.groups, y, parts, random)
-    training = [np.flatnonzero((folds != fold) | rows.common) for fold in range(count)]
-    return training, [np.flatnonzero(folds == fold) for fold in range(count)]
+    folds, used = deal(rows.groups, y, parts, random), range(min(count, parts))
+    training = [np.flatnonzero((folds != fold) | rows.common) for fold in used]
+    return training, [np.flatnonzero(folds == fold) for fold in used]

@@ -5,6 +5,7 @@ from typing import Any
 
 from dualfit.errors import DataError
 from dualfit.graph.checks import Array
+from dualfit.tables.decisions import decide
 from dualfit.tables.scoring.study import Study
 
 
@@ -33,7 +34,7 @@ def figure(study: Study, plots: Any) -> Any:
     main = study.evaluations[0]
     actual = target.y[main.held]
     if target.labels:
-        predicted = main.predicted.argmax(1)
+        predicted = decide(main.predicted, study.threshold)
         plots.plot_confusion(actual[:, 0].astype(int), predicted, target.labels, picture.subplots())
     else:
         plots.plot_predictions(actual, main.predicted, target.names, picture.subplots(1, 2))

@@ -1,11 +1,12 @@
 """A study as JSON."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from dualfit.tables.fitting import scores
 from dualfit.tables.scoring.equations import equations
-from dualfit.tables.scoring.scores import Scores
 from dualfit.tables.scoring.study import Evaluation, Study
 
 _FURTHER = {"time": "latest", "group": "new_groups"}
@@ -23,13 +24,13 @@ def as_json(study: Study) -> dict[str, Any]:
         "types": {values.name: values.kind for values in data.inputs.columns.values()},
         "left_out": data.inputs.left_out,
         "notes": data.notes,
+        "importances": study.importances,
+        "threshold": study.threshold,
         "held_out_rows": 0,
         "metrics": {},
         "baselines": {},
     }
-    for number, evaluation in enumerate(study.evaluations):
-        found = _evaluation(study, evaluation)
-        result |= {_FURTHER[evaluation.split.kind]: found} if number else found
+    result |= held_out_scores(study) or {}
     if study.linear:
         lines = equations(study)
         result["coefficients"] = {name: line.slopes for name, line in lines.items()}
@@ -40,12 +41,18 @@ def as_json(study: Study) -> dict[str, Any]:
     return result
 
 
+def held_out_scores(study: Study) -> dict[str, Any] | None:
+    """Return the scores under each split, if there is any."""
+    if not study.evaluations:
+        return None
+    main, *further = study.evaluations
+    others = {_FURTHER[own.split.kind]: _evaluation(study, own) for own in further}
+    return _evaluation(study, main) | others
+
+
 def _evaluation(study: Study, evaluation: Evaluation) -> dict[str, Any]:
     target, split = study.data.target, evaluation.split
-
-    def by_target(scores: list[Scores]) -> dict[str, Any]:
-        return scores[0] if len(scores) == 1 else dict(zip(target.names, scores, strict=True))
-
+    by_target = functools.partial(scores.by_target, target.names)
     result = {
         "split": {"kind": split.kind, "column": split.column and split.column.name},
         "held_out_rows": len(evaluation.held),

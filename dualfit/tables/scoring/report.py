@@ -13,6 +13,8 @@ from dualfit.tables.scoring.study import Evaluation, Study
 MAX_LINES = 25  # of columns, classes, notes or terms; --json has them all
 WIDTH = 100
 EQUATION_DIGITS = 6
+MAX_IMPORTANT, LEAST_SHARE, BAR = 10, 0.005, 30
+IMPORTANCE = "Which columns matter, by how much shuffling each worsens held-out predictions."
 
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "r2": "R2", "accuracy": "Accuracy", "auc": "AUC"}
 _TITLES["log_loss"] = "Log loss"
@@ -21,6 +23,12 @@ _OPTIONS = {"time": "--time", "group": "--group"}
 
 def as_text(study: Study) -> str:
     """Return the report."""
+    parts = [*results(study), *_importances(study), *details(study)]
+    return "\n\n".join(part.text(WIDTH) for part in parts)
+
+
+def results(study: Study) -> list[Report]:
+    """Return the headline, and the scores beside their baselines."""
     parts = [_paragraph(_result(study))]
     if study.linear:
         parts.append(_equations(study))
@@ -28,8 +36,22 @@ def as_text(study: Study) -> str:
         parts.append(_scores(study, evaluation))
         if study.data.target.labels and not number:
             parts.append(_classes(study, evaluation))
-    parts += [_columns(study), _paragraph(_notes(study))]
-    return "\n\n".join(part.text(WIDTH) for part in parts)
+    return parts
+
+
+def details(study: Study) -> list[Report]:
+    """Return what was read, and the notes."""
+    return [_columns(study), _paragraph(_notes(study))]
+
+
+def _importances(study: Study) -> list[Report]:
+    shares = [pair for pair in study.importances.items() if pair[1] >= LEAST_SHARE][:MAX_IMPORTANT]
+    if len(study.importances) < 2 or not shares or not study.evaluations:
+        return []
+    rows = [
+        (name, f"{share:.0%}", "#" * round(BAR * share / shares[0][1])) for name, share in shares
+    ]
+    return [Report(IMPORTANCE, ("Column", "Share", ""), rows, "lrl")]
 
 
 def _paragraph(lines: list[str]) -> Report:
@@ -113,6 +135,12 @@ def _classes(study: Study, evaluation: Evaluation) -> Report:
         rows.append((labels[number], f"{counts[number]:,}", *rates))
     rarer = len(labels) - len(rows)
     more = [f"... and {rarer:,} rarer classes."] if rarer else []
+    if study.threshold is not None:
+        more.append(
+            f"Predicts {shown(labels[1])} where its probability is {study.threshold:g} or more."
+        )
+    if study.estimator.class_weight is not None:
+        more.append("The classes are weighted, so the probabilities lean towards the heavier ones.")
     return Report("", ("Class", "Rows", "Precision", "Recall"), rows, "lrrr", more)
 
 

@@ -1,5 +1,7 @@
 """What `dualfit fit` does with a table: measure on held-out rows, and then fit all of them."""
 
+import dataclasses
+import functools
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +11,13 @@ from sklearn.base import clone
 
 from dualfit.errors import DualfitWarning
 from dualfit.graph.checks import Array
+from dualfit.tables import arguments
 from dualfit.tables.estimators import DenseClassifier, DenseRegressor
-from dualfit.tables.model import TableModel
+from dualfit.tables.fitting import scores
+from dualfit.tables.fitting.scores import Scores
+from dualfit.tables.model import Origin, TableModel
 from dualfit.tables.reading.loading import Dataset
-from dualfit.tables.scoring import scores, splits
-from dualfit.tables.scoring.scores import Scores
+from dualfit.tables.scoring import splits
 from dualfit.tables.scoring.splits import NOT_HELD, Split
 
 
@@ -39,21 +43,45 @@ class Study:
     estimator: Any  # fitted on all rows if they were needed, else on those of the last fold
     evaluations: list[Evaluation]
 
-    def model(self) -> TableModel:
-        """Return the fitted estimator in the form that is saved."""
-        data, target = self.data, self.data.target
-        return TableModel(
-            self.estimator.model_,
-            self.estimator.plan_,
-            target.names,
-            target.classes,
+    @property
+    def threshold(self) -> float | None:
+        """That of the second class, if the user gave one."""
+        return getattr(self.estimator, "threshold", None)
+
+    @property
+    def importances(self) -> dict[str, float]:
+        """Each column's, the largest first."""
+        columns, shares = self.estimator.plan_.columns, self.estimator.feature_importances_
+        named = {column.name: float(shares[column.position]) for column in columns}
+        return dict(sorted(named.items(), key=lambda pair: -pair[1]))
+
+    def model(self, scores: dict[str, Any] | None) -> TableModel:
+        """Return the fitted estimator in the form that is saved, with the report's scores."""
+        data, target, model = self.data, self.data.target, self.estimator.table_model()
+        origin = Origin(
             positions=list(range(len(data.names))),
             target_positions=[data.names.index(name) for name in target.names],
             width=len(data.names),
+            names=data.names,
             missing=list(data.missing),
             labels=target.labels,
             options=data.options,
         )
+        # The estimator was given the classes' numbers, and always a column for each target.
+        settings = model.estimator["settings"]
+        if isinstance(weights := getattr(self.estimator, "class_weight", None), dict):
+            by_class = dict(zip(target.classes or (), weights.values(), strict=True))
+            settings |= arguments.to_json({"class_weight": by_class})
+        model.estimator |= {"flat": True, "notes": data.notes}
+        assessment = dataclasses.replace(model.assessment, scores=scores)
+        saved: TableModel = dataclasses.replace(
+            model,
+            origin=origin,
+            targets=target.names,
+            classes=target.classes,
+            assessment=assessment,
+        )
+        return saved
 
 
 def study(data: Dataset, linear: bool, refit: bool, **settings: Any) -> Study:
@@ -63,9 +91,11 @@ def study(data: Dataset, linear: bool, refit: bool, **settings: Any) -> Study:
     chosen = _splits(data, np.random.default_rng(settings["random_state"]))
     # Held-out rows are bound to hold new labels and later dates.
     with warnings.catch_warnings(action="ignore", category=DualfitWarning):
-        evaluations = [_evaluate(estimator, data, split) for split in chosen]
+        evaluations = [
+            _evaluate(estimator, data, split, not refit and split is chosen[-1]) for split in chosen
+        ]
     if refit or not evaluations:
-        _fit(estimator, data, np.ones(len(data.target.y)))
+        _fit(estimator, data, np.ones(len(data.target.y)), trial=False)
     return Study(data, linear, estimator, evaluations)
 
 
@@ -90,16 +120,20 @@ def _splits(data: Dataset, random: np.random.Generator) -> list[Split]:
     return chosen
 
 
-def _fit(estimator: Any, data: Dataset, weights: Array) -> Any:
+def _fit(estimator: Any, data: Dataset, weights: Array, trial: bool) -> Any:
     y, groups = data.target.y, None
     if data.group is not None:
         groups = splits.group_numbers(data.columns[data.group])
     return estimator.fit(
-        data.inputs, y[:, 0].astype(int) if data.target.classes else y, weights, groups
+        dataclasses.replace(data.inputs, trial=trial),
+        y[:, 0].astype(int) if data.target.classes else y,
+        weights,
+        groups,
     )
 
 
-def _evaluate(estimator: Any, data: Dataset, split: Split) -> Evaluation:
+def _evaluate(estimator: Any, data: Dataset, split: Split, is_last: bool) -> Evaluation:
+    """If it `is_last`, the last fold's model is the one that is reported on."""
     target, held = data.target, np.flatnonzero(split.folds != NOT_HELD)
     rivals = {"model": estimator}
     if estimator.hidden:
@@ -107,24 +141,39 @@ def _evaluate(estimator: Any, data: Dataset, split: Split) -> Evaluation:
     # What the constant baseline averages: the targets, or a 0 or a 1 for each class.
     outcomes = target.y == np.arange(len(target.classes)) if target.classes else target.y
     predicted = {name: np.empty(outcomes[held].shape) for name in (*rivals, "constant")}
-    for fold in np.unique(split.folds[held]):
+    folds = np.unique(split.folds[held])
+    for fold in folds:
         seen, own = split.folds != fold, split.folds[held] == fold
         unseen = data.inputs.take(held[own])
         for name, rival in rivals.items():
-            _fit(rival, data, seen.astype(float))  # a row with no weight plays no part
+            is_kept = is_last and fold == folds[-1] and rival is estimator
+            _fit(rival, data, seen.astype(float), not is_kept)  # a row with no weight plays no part
             predicted[name][own] = (rival.predict_proba if target.classes else rival.predict)(
                 unseen
             )
         predicted["constant"][own] = np.average(outcomes[seen], 0, split.weights[seen])
     predicted.setdefault("linear", predicted["model"])
-    return _scored(split, held, predicted, target.y[held], bool(target.classes))
+    return _scored(
+        split,
+        held,
+        predicted,
+        target.y[held],
+        bool(target.classes),
+        getattr(estimator, "threshold", None),
+    )
 
 
 def _scored(
-    split: Split, held: Array, predicted: dict[str, Array], y: Array, classifies: bool
+    split: Split,
+    held: Array,
+    predicted: dict[str, Array],
+    y: Array,
+    classifies: bool,
+    threshold: float | None,
 ) -> Evaluation:
     weights, blocks = split.weights[held], split.blocks(held)
-    measure = scores.classification if classifies else scores.regression
+    classification = functools.partial(scores.classification, threshold=threshold)
+    measure: scores.Measure = classification if classifies else scores.regression
 
     def by_target(name: str) -> list[tuple[Array, Array]]:
         if classifies:
@@ -135,11 +184,14 @@ def _scored(
         name: [scores.score(measure, *pair, weights) for pair in by_target(name)]
         for name in ("model", "linear", "constant")
     }
-    margins = [scores.margins(measure, *pair, weights, blocks) for pair in by_target("model")]
+    margins = [
+        scores.margins(measure, *pair, weights, blocks, threshold) for pair in by_target("model")
+    ]
     result = Evaluation(split, held, predicted["model"], found, margins)
     if classifies:
         found["constant"][0]["auc"] = None  # it ranks nothing, but differs a little by fold
+        rates = functools.partial(scores.by_class, threshold=threshold)
         (pair,) = by_target("model")
-        result.by_class = scores.score(scores.by_class, *pair, weights)
-        result.class_margins = scores.margins(scores.by_class, *pair, weights, blocks)
+        result.by_class = scores.score(rates, *pair, weights)
+        result.class_margins = scores.margins(rates, *pair, weights, blocks, threshold)
     return result

@@ -1,13 +1,15 @@
 """Scores of held-out predictions, and how far each could be from the truth."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.stats import t as student
 from sklearn import metrics
 
 from dualfit.graph.checks import Array
+from dualfit.tables.decisions import decide
 
 CONFIDENCE = 0.95
 LEAST_PROBABILITY = 1e-15
@@ -30,7 +32,9 @@ def regression(y: Array, predicted: Array, weights: Array) -> dict[str, float]:
     }
 
 
-def classification(y: Array, probabilities: Array, weights: Array) -> dict[str, float]:
+def classification(
+    y: Array, probabilities: Array, weights: Array, threshold: float | None
+) -> dict[str, float]:
     """Score probabilities. With more than two classes, AUC is the mean of each against the rest."""
     classes, present = np.arange(probabilities.shape[1]), np.unique(y)
     areas = []
@@ -41,17 +45,21 @@ def classification(y: Array, probabilities: Array, weights: Array) -> dict[str, 
         ]
     floored = np.maximum(probabilities, LEAST_PROBABILITY)
     return {
-        "accuracy": metrics.accuracy_score(y, probabilities.argmax(1), sample_weight=weights),
+        "accuracy": metrics.accuracy_score(
+            y, decide(probabilities, threshold), sample_weight=weights
+        ),
         "auc": float(np.mean(areas)) if areas else np.nan,
         "log_loss": metrics.log_loss(y, floored.clip(max=1), sample_weight=weights, labels=classes),
     }
 
 
-def by_class(y: Array, probabilities: Array, weights: Array) -> dict[str, float]:
+def by_class(
+    y: Array, probabilities: Array, weights: Array, threshold: float | None
+) -> dict[str, float]:
     """Return each class's precision and recall, under names such as "recall 0"."""
     precisions, recalls, _, _ = metrics.precision_recall_fscore_support(
         y,
-        probabilities.argmax(1),
+        decide(probabilities, threshold),
         labels=np.arange(probabilities.shape[1]),
         average=None,
         sample_weight=weights,
@@ -68,7 +76,19 @@ def score(measure: Measure, y: Array, predicted: Array, weights: Array) -> Score
     return {name: float(value) if np.isfinite(value) else None for name, value in found.items()}
 
 
-def margins(measure: Measure, y: Array, predicted: Array, weights: Array, blocks: Array) -> Scores:
+def by_target(names: Sequence[str], scores: list[Scores]) -> dict[str, Any]:
+    """Return one target's scores; or those of several, by name."""
+    return scores[0] if len(scores) == 1 else dict(zip(names, scores, strict=True))
+
+
+def margins(
+    measure: Measure,
+    y: Array,
+    predicted: Array,
+    weights: Array,
+    blocks: Array,
+    threshold: float | None,
+) -> Scores:
     """Return half the width of each score's interval, by leaving out each block of rows in turn."""
     whole, count = score(measure, y, predicted, weights), blocks.max() + 1
     kept = (blocks != block for block in range(count if count > 2 else 0))
@@ -82,16 +102,20 @@ def margins(measure: Measure, y: Array, predicted: Array, weights: Array, blocks
             (count - 1) * np.var(values)
         )
         if name.startswith(_RATES) and value in (0, 1):  # which no leaving out would move
-            margin = min(1, NO_ERROR_SEEN / _rows_behind(name, y, predicted))
+            margin = min(1, NO_ERROR_SEEN / _rows_behind(name, y, predicted, threshold))
         result[name] = float(margin)
     return result
 
 
-def _rows_behind(name: str, y: Array, probabilities: Array) -> int:
+def _rows_behind(name: str, y: Array, probabilities: Array, threshold: float | None) -> int:
     """Return the number of rows that a rate rests on."""
     rate, _, label = name.partition(" ")
     if rate == "accuracy":
         return len(y)
     if rate == "auc":
         return int(np.unique(y, return_counts=True)[1].min())
-    return int(np.count_nonzero((y if rate == "recall" else probabilities.argmax(1)) == int(label)))
+    return int(
+        np.count_nonzero(
+            (y if rate == "recall" else decide(probabilities, threshold)) == int(label)
+        )
+    )

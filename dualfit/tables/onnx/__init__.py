@@ -1,0 +1,1 @@
+"""A model for tables as ONNX, from its raw columns to labelled results."""
