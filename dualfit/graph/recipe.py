@@ -171,6 +171,8 @@ class Recipe:
             layer = layer_of(node)
             weights = layer.own_weights if layer and not layer.index_limit() else node.operands
             along = node.inputs[0] if _is_recurrent(node) else node.outputs
+            if known(along.dims) == along.dims:  # such as a penalty, which no row takes part in
+                continue
             places = math.prod(known(along.dims)[:-1])  # at each of which a weight is used
             total += places * sum(each.size for each in weights if isinstance(each, Variable))
         return total
