@@ -15,7 +15,7 @@ from dualfit.tables.intervals import Intervals
 
 # A fold's model had fewer rows than the whole model, and no others to be averaged with, so its
 # errors overstate. Those on training rows understate. This much of the latter is about right.
-IN_SAMPLE = 0.2
+IN_SAMPLE = 0.1
 
 
 class Assessor:

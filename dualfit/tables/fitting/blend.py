@@ -22,10 +22,13 @@ from dualfit.tables.fitting.lines import classifier_end
 from dualfit.tables.fitting.parts import Exponential, Part, held_out, held_outputs, model_of, scaled
 from dualfit.tables.fitting.penalized import cross_entropy, logistic, probabilities, ridge
 
-SMOOTH_NUMBERS, SHARP_NUMBERS = Style(0.012, 0.15, 1), Style(0.02, 0.02, 8)
-SMOOTH_CLASSES, SHARP_CLASSES = Style(0.02, 0.6, 1), Style(0.008, 0.25, 8)
+SMOOTH_NUMBERS = Style(rate=0.012, sharpness=1, penalty=0.1, bin_penalty=3)
+SHARP_NUMBERS = Style(rate=0.02, sharpness=8, penalty=0.02)
+SMOOTH_CLASSES = Style(rate=0.02, sharpness=1, penalty=0.6)
+SHARP_CLASSES = Style(rate=0.008, sharpness=8, penalty=0.25)
 HUBER_DELTA = 3  # in deviations of what the line misses
 LOG_SPREAD = 0.1  # positive targets that vary by this share of their mean get a logarithm too
+CEILING = 0.995  # and are not taken past this quantile by it, as exponentials run away
 LOGISTIC_ROWS = 10_000  # more would hardly move a line
 LOGISTIC_ITERATIONS, LOGISTIC_TOLERANCE = 100, 3e-4  # enough for a part of a blend
 EXACT_LINE = 1e-12  # keeps the residuals' scale above zero; targets are standardised by then
@@ -33,6 +36,7 @@ EXACT_LINE = 1e-12  # keeps the residuals' scale above zero; targets are standar
 USUAL_SHARES, USUAL_LOGIT_SHARES = np.array([0, 0.5, 0.5]), np.array([0.2, 0.425, 0.425])
 SHARE_PRIOR = 10  # a few held-out rows should not move the shares far from those
 MAX_SHARE = 3
+LINE_ALONE, LUCK = np.array([1.0, 0, 0]), 5  # the latter is a chi-square
 FIRM = 1e4  # the weight of an equation that must hold, among those that are only fitted
 
 
@@ -47,7 +51,8 @@ def regression(job: Job, y: Array) -> Fitted:
     if (y > 0).all() and (spread > LOG_SPREAD * level).all():
         logarithms = np.log(y / level)
         centre = np.average(logarithms, 0, job.weights)
-        link = Exponential(np.exp(centre) * level / unit, logarithms.max(0) - centre)
+        ceiling = np.quantile(logarithms, CEILING, 0) - centre
+        link = Exponential(np.exp(centre) * level / unit, ceiling)
         smooth = _curves(ensemble, SMOOTH_NUMBERS, logarithms - centre)._replace(link=link)
     else:
         smooth = _curves(ensemble, SMOOTH_NUMBERS, standard)
@@ -59,6 +64,8 @@ def regression(job: Job, y: Array) -> Fitted:
     biases = np.average(missed, 1, job.weights[held])  # as a logarithm and Huber's loss leave
     biases[0] = 0
     shares = np.transpose([_shares(own, job.weights[held]) for own in (missed - biases[:, None]).T])
+    if not (job.rows.can_hold_out or job.rows.common.all()):  # nothing bears the networks out
+        shares = np.outer(LINE_ALONE, np.ones(len(level)))
     parts = [part.times(share) for part, share in zip(parts, shares, strict=True)]
     shift = level + spread * (shares * biases).sum(0)
 
@@ -100,8 +107,14 @@ def _shares(missed: Array, weights: Array) -> Array:
     prior, firm = SHARE_PRIOR**0.5, FIRM * len(missed) ** 0.5
     equations = np.vstack([missed / noise, prior * np.eye(3), np.full(3, firm)])
     wanted = np.concatenate([np.zeros(len(missed)), prior * USUAL_SHARES, [firm]])
-    shares: Array = nnls(equations, wanted)[0]
-    return shares / float(shares.sum())
+    shares = nnls(equations, wanted)[0]
+    shares /= shares.sum()
+    # By luck alone, networks seem to gain a little. Leave the line only as far as they gain more.
+    line, blend = (np.square(missed @ own).mean() + EXACT_LINE**2 for own in (LINE_ALONE, shares))
+    evidence = len(missed) * (1 - blend / line)
+    trust = 1 - (LUCK / evidence) ** 2 if evidence > LUCK else 0
+    found: Array = LINE_ALONE + trust * (shares - LINE_ALONE)
+    return found
 
 
 def units_layer(never_negative: Array) -> Dense:

@@ -86,11 +86,11 @@ def learn_encoding(job: Job, y: Array) -> Encoding:
 
 
 def _scale(values: Array, is_indicator: bool) -> float:
-    """Indicators keep a step of 1, so that a rare one is not magnified."""
+    """An indicator stays as the job scaled it, so that a rare one is not magnified."""
     if is_indicator:
-        return INDICATOR_DEVIATION
+        return 1.0
     if _has_two_values(values):
-        return 1 / max(1, float(np.ptp(values)))
+        return 1 / max(1, INDICATOR_DEVIATION * float(np.ptp(values)))
     low, high = np.quantile(values, [0.25, 0.75])
     return 1 / max(float(high - low) / NORMAL_QUARTILES, 0.5)
 

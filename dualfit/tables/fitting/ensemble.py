@@ -24,7 +24,7 @@ from dualfit.training.many import fit_many
 FOLDS = 4
 BATCH_PER_ROOT = 2.1  # a batch is about this times the root of the rows
 MIN_BATCH, MAX_BATCH = 16, 1024
-USUAL_ROWS, USUAL_STEPS, STEPS_POWER, MAX_STEPS = 800, 700, 0.4, 4000
+USUAL_ROWS, USUAL_STEPS, STEPS_POWER, MAX_STEPS = 800, 600, 0.4, 4000
 LEAST_BATCHES = 20  # in an epoch, so that few steps are short ones
 USUAL_WIDTH = 64  # wider layers sum more inputs, so each weight should move less
 DROPOUT, WEIGHT_DECAY, BETA_2 = 0.1, 0.01, 0.99
@@ -38,8 +38,9 @@ class Style(NamedTuple):
     """How some networks train."""
 
     rate: float  # at its peak
-    penalty: float  # on each column's weights, times the root of the rows
     sharpness: float  # of the activation: 1 is SiLU, and more is nearer to ReLU
+    penalty: float  # on each column's weights, times the root of the rows
+    bin_penalty: float = 1  # how many times more the weights of bins count in that
 
 
 class Schedule(NamedTuple):
@@ -153,7 +154,8 @@ class Ensemble:
 
         penalties, inputs = np.zeros(network.penalties.shape), np.arange(self.inputs)
         places = (groups, inputs) if network.is_grouped else inputs
-        penalties[places] = style.penalty / len(self.z) ** 0.5
+        factors = np.where(inputs < len(self.encoding.clipped), 1, style.bin_penalty)
+        penalties[places] = factors * style.penalty / len(self.z) ** 0.5
         network.penalties.assign(penalties)
         network.sharpness.assign([style.sharpness])
         # Indicators and bins vary little, so the usual scale would start the units too quiet.

@@ -21,7 +21,7 @@ class Exponential(NamedTuple):
     """The way back from the logarithms of targets."""
 
     factor: Array
-    ceiling: Array  # the largest logarithm in the fit
+    ceiling: Array  # of the logarithms
 
     def __call__(self, logarithms: Value) -> Value:
         return ops.exp(ops.minimum(logarithms, self.ceiling)) * self.factor
