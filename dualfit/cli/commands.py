@@ -83,7 +83,7 @@ def check_parity(
     backends = list(dict.fromkeys(map(choose_backend, backend or installed_backends())))
     if not backends:
         raise BackendError("Neither framework is installed: run pip install torch.")
-    plots = _plots(plot)
+    device, plots = check_device(device), _plots(plot)
     outcomes = [parity.check(name, backends, device) for name in names]
     passed = all(outcome.passed for outcome in outcomes)
     if as_json:

@@ -210,7 +210,7 @@ def test_any_change_to_the_metadata_loads_or_is_refused(name, place, junk):
     safetensors.numpy.save_file(saved.tensors, "model", {"dualfit": json.dumps(saved.metadata)})
     with contextlib.suppress(FileError):
         model = dualfit.load("model")
-        network = model if isinstance(model, dualfit.Model) else model.network
+        network = model if isinstance(model, dualfit.Model) else model.model_
         assert all(np.isfinite(weight).all() for weight in network.get_weights())
 
 

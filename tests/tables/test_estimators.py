@@ -60,7 +60,7 @@ def houses(rows=400, seed=0):
         + 8 * (frame.city == "Bern")
         + (frame.built - 1.7e9) / 9
     )
-    price += 4 * (frame.grade == 2) + 3 * np.sin(frame.sold.dt.dayofyear / 58)
+    price += 4 * (frame.grade == 2) + 3 * np.sin(frame.sold.dt.day_of_year / 58)
     frame.loc[::17, ["rooms", "city"]] = None
     return frame, price.to_numpy() * 1e4
 

@@ -22,14 +22,15 @@ pytestmark = pytest.mark.needs("torch")
 
 @pytest.fixture
 def folds(monkeypatch):
-    """The rows that each network trained on and was stopped by, as places in the table."""
-    seen, train = [], ensemble.train
+    """The rows that each network trained on and those that it held out, as places in the table."""
+    seen, train = [], ensemble.Ensemble.train
 
-    def spy(job, y, own, *rest):
-        seen[:] = [[job.rows.places[rows] for rows in pair] for pair in zip(*own, strict=True)]
-        return train(job, y, own, *rest)
+    def spy(own, *rest):
+        pairs = zip(*own.folds, strict=True)
+        seen[:] = [[own.job.rows.places[rows] for rows in pair] for pair in pairs]
+        return train(own, *rest)
 
-    monkeypatch.setattr(ensemble, "train", spy)
+    monkeypatch.setattr(ensemble.Ensemble, "train", spy)
     return seen
 
 
@@ -37,7 +38,7 @@ def folds(monkeypatch):
 def test_a_heavy_row_is_held_out_like_any_other(folds, small):
     x, y = np.random.default_rng(0).normal(size=(2000, 3)), np.arange(2000) < small
     DenseClassifier(class_weight="balanced", epochs=1).fit(x, y)
-    assert len(folds) == ensemble.MEMBERS
+    assert len(folds) == ensemble.FOLDS
     for training, held in folds:
         assert y[held].any()
         assert not set(training) & set(held)
@@ -46,7 +47,7 @@ def test_a_heavy_row_is_held_out_like_any_other(folds, small):
 def test_groups_are_held_out_whole(folds):
     x, groups = np.random.default_rng(0).normal(size=(300, 3)), np.repeat(list("abcdefghij"), 30)
     DenseRegressor(epochs=1).fit(x, x[:, 0], groups=groups)
-    assert len(folds) == ensemble.MEMBERS
+    assert len(folds) == ensemble.FOLDS
     for training, held in folds:
         assert len(held) and not set(groups[training]) & set(groups[held])
     with pytest.raises(DataError, match="one label for each of the 300 rows"):
@@ -300,3 +301,50 @@ def test_no_random_state_follows_numpys_seed(monkeypatch):
         np.random.seed(seed)
         found.append(DenseRegressor().fit(x, y).predict(x).tolist())
     assert found[0] == found[1] != found[2]
+
+
+def test_a_holiday_and_a_sharp_threshold_get_bins_of_their_own():
+    random = np.random.default_rng(0)
+    x = pd.DataFrame({"day": pd.date_range("2001-01-01", "2012-12-31")})
+    x["load"] = random.uniform(0, 100, len(x))
+    is_christmas = (x.day.dt.month == 12) & (x.day.dt.day == 25)
+    y = 4.0 * (x.load > 71.3) - 9 * is_christmas + (x.day.dt.weekday == 6)
+    seen = (x.day.dt.year != 2008).to_numpy()  # a leap year
+    model = DenseRegressor(random_state=0).fit(x[seen], y[seen] + random.normal(0, 0.3, seen.sum()))
+    missed = (model.predict(x[~seen]) - y[~seen]).abs()
+    assert missed[is_christmas[~seen]].max() < 1.5 and missed.mean() < 0.15
+
+
+def test_the_calendar_is_numpys():
+    from dualfit.tables.columns import calendar
+
+    days = np.arange(-140_000, 100_000, dtype=float)
+    dates = pd.DatetimeIndex(days.astype(int).astype("datetime64[D]"))
+    assert_array_equal(calendar.days_of(np, dates.year, dates.month, dates.day), days)
+    assert_array_equal(calendar.weekday(np, days + 0.5), dates.weekday)
+    after_february = ~dates.is_leap_year & (dates.month > 2)
+    assert_array_equal(calendar.day_of_the_year(np, days), dates.day_of_year - 1 + after_february)
+
+
+@pytest.mark.parametrize("rows", [30, 200])
+def test_a_small_linear_table_is_fitted_as_well_as_by_a_line(rows):
+    ratios = []
+    for seed in range(8):
+        random = np.random.default_rng(100 + seed)
+        x = random.uniform(-1, 1, (rows + 500, 4))
+        y = x @ random.normal(size=4) + random.normal(0, 0.5, len(x))
+        ours, line = (
+            root_mean_squared_error(y[rows:], model.fit(x[:rows], y[:rows]).predict(x[rows:]))
+            for model in (DenseRegressor(random_state=0), LinearRegression())
+        )
+        ratios.append(ours / line)
+    assert np.mean(ratios) < 1.02
+
+
+def test_more_effort_fits_a_hard_table_more_closely():
+    x, y = datasets.make_friedman1(1500, 5, random_state=0)
+    errors = [
+        root_mean_squared_error(y[500:], model.fit(x[:500], y[:500]).predict(x[500:]))
+        for model in (DenseRegressor(effort=effort, random_state=0) for effort in (0.1, 1, 4))
+    ]
+    assert errors[0] > errors[1] > errors[2]

@@ -148,6 +148,7 @@ def test_a_saved_model_always_loads(run, pools, linear):
     if status and pools != SOUND:
         assert (status, len(errors.splitlines()), Path("m").exists()) == (2, 1, False)
         return
-    assert dualfit.load("m").classes == json.loads(out)["classes"]
+    classes = getattr(dualfit.load("m"), "classes_", np.array(None))
+    assert classes.tolist() == json.loads(out)["classes"]
     status, out, errors = run("predict", "m", "t.csv")
     assert status == 0, errors

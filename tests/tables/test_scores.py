@@ -13,7 +13,7 @@ pytest.importorskip("sklearn")
 
 from sklearn.linear_model import LinearRegression  # noqa: E402
 
-from dualfit.tables.scoring import scores  # noqa: E402
+from dualfit.tables.fitting import scores  # noqa: E402
 
 pytestmark = pytest.mark.needs("torch", "pyarrow")
 
@@ -94,7 +94,7 @@ def test_the_interval_covers_the_true_score_about_as_often_as_it_says():
     for _ in range(100):
         y = random.normal(size=200)
         measured = (scores.regression, y, y + random.normal(size=200), np.ones(200))
-        margin = scores.margins(*measured, np.arange(200) % 20)["rmse"]
+        margin = scores.margins(*measured, np.arange(200) % 20, None)["rmse"]
         covered.append(abs(scores.score(*measured)["rmse"] - 1) < margin)
     assert 0.88 <= np.mean(covered) < 1
 

@@ -17,7 +17,8 @@ from dualfit.tables.columns.labels import match_labels
 from dualfit.tables.columns.values import UNSEEN
 
 _CLOCK = r":[0-5]\d(:[0-5]\d(\.\d+)?)?"
-_DATE = rf"\d\d\d\d-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([T ]([01]\d|2[0-3]){_CLOCK})?"
+_DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-9])|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31"
+_DATE = rf"\d\d\d\d-({_DAY})([T ]([01]\d|2[0-3]){_CLOCK})?"
 _TIME = rf"\d+{_CLOCK}"
 
 
