@@ -17,7 +17,7 @@ TABLES = {
     "calls": ("steps", "predictions", "interfaces", "porting"),
     "resnet": ("resnet",),
     "processes": ("first_fits", "memory"),
-    "tables": ("accuracy", "commands"),
+    "tables": ("accuracy", "tuning", "lines", "million", "commands"),
 }
 
 
@@ -28,7 +28,7 @@ def main() -> None:
     if unknown := set(sys.argv[1:]) - homes.keys():
         sys.exit(f"No table is called {', '.join(unknown)}. Choose from {', '.join(homes)}.")
     wanted = {"torch", "tensorflow", "keras", "scikit-learn", "skorch", "numpy"}
-    wanted |= {"jax", "optax", "llvmlite"}
+    wanted |= {"jax", "optax", "llvmlite", "catboost", "lightgbm"}
     found = sorted(
         f"{d.name} {d.version}" for d in importlib.metadata.distributions() if d.name in wanted
     )

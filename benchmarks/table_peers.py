@@ -1,5 +1,6 @@
 """Other models for tables, at their defaults, each given the columns in the form that suits it."""
 
+import numpy as np
 import pandas as pd
 from sklearn import compose, ensemble, linear_model, preprocessing
 from sklearn.impute import SimpleImputer
@@ -11,7 +12,7 @@ def with_calendar(x: pd.DataFrame) -> pd.DataFrame:
     x = x.copy()
     for name in x.select_dtypes("datetime"):
         moments = x[name].dt
-        x[f"{name} weekday"], x[f"{name} day"] = moments.weekday, moments.dayofyear
+        x[f"{name} weekday"], x[f"{name} day"] = moments.day_of_week, moments.day_of_year
         x[f"{name} hour"] = moments.hour
         x[name] = (x[name] - pd.Timestamp(0)) / pd.Timedelta(days=1)
     return x
@@ -63,11 +64,15 @@ def light_gbm(classifies: bool):
 def hist_gradient_boosting(classifies: bool):
     kind = ensemble.HistGradientBoostingRegressor
     kind = ensemble.HistGradientBoostingClassifier if classifies else kind
+    # It takes at most 255 labels in a column.
     labels = preprocessing.OrdinalEncoder(
-        handle_unknown="use_encoded_value", unknown_value=-1, max_categories=250
+        handle_unknown="use_encoded_value", unknown_value=np.nan, max_categories=255
     )
     columns = compose.make_column_transformer((labels, text_columns), remainder="passthrough")
-    as_categories = lambda x: x.astype({c: "category" for c in x if "ordinal" in c})  # noqa: E731
+
+    def as_categories(x: pd.DataFrame) -> pd.DataFrame:
+        return x.astype({name: "category" for name in x if name.startswith("ordinalencoder")})
+
     model = after(as_categories, kind(random_state=0))
     return after(with_text, columns.set_output(transform="pandas"), model)
 

@@ -1,8 +1,4 @@
-"""The estimators and the commands: held-out error and time, beside scikit-learn's models.
-
-The public tables are not part of this project. Put them in the folder that DUALFIT_TABLES names;
-docs/tables.md lists them.
-"""
+"""The estimators and the commands: held-out error and time, beside other models for tables."""
 
 import os
 import statistics
@@ -15,133 +11,135 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn import compose, datasets, ensemble, linear_model, neural_network, preprocessing
-from sklearn.impute import SimpleImputer
-from sklearn.metrics import log_loss
-from sklearn.model_selection import KFold, StratifiedKFold
-from sklearn.pipeline import make_pipeline
+from sklearn import datasets
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import log_loss, mean_squared_error
 
 from dualfit import DenseClassifier, DenseRegressor
+from real_tables import HELD_OUT, TUNED_ON, RealTable
+from table_peers import PEERS
 from timing import figure, heading, race, row
 
-PUBLIC = {  # the target's place, columns to drop, and how to read the file
-    "ENB2012_data.csv": (8, ["Y2"], {}),
-    "abalone.data": (8, [], {"header": None}),
-    "airfoil_self_noise.dat": (5, [], {"header": None, "sep": "\t"}),
-    "auto-mpg.data": (0, [8], {"header": None, "sep": r"\s+", "na_values": "?"}),
-    "concrete.csv": (8, [], {}),
-    "penguins.csv": (5, [], {}),
-    "winequality-red.csv": (11, [], {"sep": ";"}),
-}
+HELD_ROWS = 1500  # folds are scored until so many have been held out
+COVERAGE = 0.9
 
 
-def public_tables():
-    folder = Path(os.environ.get("DUALFIT_TABLES", "tables"))
-    for name, (place, dropped, options) in PUBLIC.items():
-        if (folder / name).exists():
-            table = pd.read_csv(folder / name, **options).drop_duplicates()
-            target = table.columns[place]
-            table = table.dropna(subset=[target])
-            yield name, table.drop(columns=[target, *dropped]), table[target].to_numpy(float)
-
-
-def made_up_tables():
-    random = np.random.default_rng(1)
-    skewed, few, wide = (
-        random.lognormal(0, 1.3, (400, 5)),
-        random.normal(size=(50, 8)),
-        random.normal(size=(300, 30)),
-    )
-    yield "diabetes", *datasets.load_diabetes(return_X_y=True)
-    yield "Friedman 1, 20,000 rows", *datasets.make_friedman1(20_000, noise=0.5, random_state=1)
-    yield "skewed inputs, a line", skewed, skewed.sum(1) + random.normal(size=400)
-    yield "skewed target", wide[:, :4], np.exp(wide[:, 0] + random.normal(0, 0.5, 300))
-    yield "50 noisy rows", few, few[:, :2].sum(1) + random.normal(size=50)
-    yield "nearly all noise", wide, wide[:, 0] / 3 + random.normal(size=300)
-
-
-def prepared(model):
-    numbers = make_pipeline(SimpleImputer(), preprocessing.StandardScaler())
-    words = preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-    select = compose.make_column_selector
-    columns = (numbers, select(dtype_include="number")), (words, select(dtype_exclude="number"))
-    return make_pipeline(compose.make_column_transformer(*columns), model)
-
-
-def scaled_mlp():
-    mlp = neural_network.MLPRegressor(random_state=0)
-    return prepared(
-        compose.TransformedTargetRegressor(mlp, transformer=preprocessing.StandardScaler())
+def ours(classifies: bool, **settings):
+    return (DenseClassifier if classifies else DenseRegressor)(
+        random_state=0, verbose=0, **settings
     )
 
 
-REGRESSORS = {
-    "dualfit": lambda: DenseRegressor(random_state=0, verbose=0),
-    "MLP": scaled_mlp,
-    "boosting": lambda: prepared(ensemble.HistGradientBoostingRegressor(random_state=0)),
-    "linear": lambda: prepared(linear_model.LinearRegression()),
-}
-CLASSIFIERS = {
-    "dualfit": lambda: DenseClassifier(random_state=0, verbose=0),
-    "MLP": lambda: prepared(neural_network.MLPClassifier(random_state=0)),
-    "boosting": lambda: prepared(ensemble.HistGradientBoostingClassifier(random_state=0)),
-    "linear": lambda: prepared(linear_model.LogisticRegression()),
-}
+def cross_validate(table: RealTable, makers: dict) -> tuple[dict, dict, list[float]]:
+    """Return each model's RMSE or log loss, its CPU seconds a fit, and dualfit's coverages."""
+    (x, y), found, covered = table.load(), {name: [] for name in makers}, []
+    for seen, held in table.folds(y, HELD_ROWS):
+        for name, make in makers.items():
+            time.sleep(0.1)  # or the last model's threads would still be spinning
+            started = time.process_time()
+            model = make(table.classifies).fit(x.iloc[seen], y[seen])
+            seconds, new = time.process_time() - started, x.iloc[held]
+            if table.classifies:
+                found[name].append((log_loss(y[held], model.predict_proba(new)), seconds))
+                continue
+            found[name].append((mean_squared_error(y[held], model.predict(new)), seconds))
+            if name == "dualfit":
+                low, high = model.predict_interval(new, COVERAGE).T
+                inside = (low <= y[held]) & (y[held] <= high)
+                covered.append(new.assign(prediction=model.predict(new), inside=inside))
+    means = {name: np.mean(own, 0) for name, own in found.items()}
+    errors = {name: own[0] ** (1 if table.classifies else 0.5) for name, own in means.items()}
+    return errors, {name: own[1] for name, own in means.items()}, coverages(covered)
 
 
-def cross_validate(makers: dict, x, y) -> tuple[dict, dict]:
-    """Return each model's RMSE or log loss over 3 rounds of 5 folds, and its seconds a fit."""
-    x, classifies = pd.DataFrame(x).rename(columns=str), makers is CLASSIFIERS
-    errors, seconds = ({name: [] for name in makers} for _ in range(2))
-    for seed in range(10, 13 if len(y) < 10_000 else 11):
-        splitter = (StratifiedKFold if classifies else KFold)(5, shuffle=True, random_state=seed)
-        for seen, held in splitter.split(x, y):
-            for name, make in makers.items():
-                time.sleep(0.1)  # or the last model's threads would still be spinning
-                started = time.perf_counter()
-                model = make().fit(x.iloc[seen], y[seen])
-                seconds[name].append(time.perf_counter() - started)
-                if classifies:
-                    errors[name].append(log_loss(y[held], model.predict_proba(x.iloc[held])))
-                else:
-                    errors[name].append(np.mean((model.predict(x.iloc[held]) - y[held]) ** 2))
-    power = 1 if classifies else 0.5
-    return {n: np.mean(e) ** power for n, e in errors.items()}, {
-        n: np.median(s) for n, s in seconds.items()
-    }
+def coverages(folds: list[pd.DataFrame]) -> list[float]:
+    """Return the overall one, and the least and the most in any quarter of any number."""
+    if not folds:
+        return []
+    rows = pd.concat(folds)
+    quarters = [
+        rows["inside"].groupby(pd.qcut(rows[name], 4, duplicates="drop")).agg(["mean", "size"])
+        for name in rows.select_dtypes("number")
+    ]
+    means = pd.concat(quarters).query(f"size >= {len(rows) / 8}")["mean"]
+    return [rows["inside"].mean(), means.min(), means.max()]
+
+
+def compare_on(title: str, tables: list[RealTable]) -> None:
+    warnings.simplefilter("ignore")
+    others = [name for name in PEERS if name != "CatBoost"]
+    columns = ["dualfit", *others, "CPU seconds", "over CatBoost's", "coverage", "in quarters"]
+    heading(f"{title}: error over CatBoost's", ["table", "rows", *columns])
+    ratios = []
+    with tempfile.TemporaryDirectory() as folder:  # so that compiling counts
+        os.environ["DUALFIT_CACHE"] = folder
+        for table in tables:
+            errors, seconds, covered = cross_validate(table, {"dualfit": ours} | PEERS)
+            own = [errors[name] / errors["CatBoost"] for name in ("dualfit", *others)]
+            ratios.append([*own, seconds["dualfit"] / seconds["CatBoost"]])
+            name = table.name + (" (classes)" if table.classifies else "")
+            cells = [name, f"{len(table.load()[1]):,}", *(f"{value:.3f}" for value in own)]
+            cells += [f"{seconds['dualfit']:.1f}", f"{ratios[-1][-1]:.2f}"]
+            whole = [f"{value:.0%}" for value in covered]
+            row([*cells, *([whole[0], " to ".join(whole[1:])] if whole else ["", ""])])
+    del os.environ["DUALFIT_CACHE"]
+    *means, cost = (statistics.geometric_mean(each) for each in np.transpose(ratios))
+    row(
+        [
+            "geometric mean",
+            "",
+            *(f"**{mean:.3f}**" for mean in means),
+            "",
+            f"**{cost:.2f}**",
+            "",
+            "",
+        ]
+    )
 
 
 def accuracy() -> None:
+    compare_on("Tables that no default was chosen on", HELD_OUT)
+
+
+def tuning() -> None:
+    compare_on("Tables that the defaults were chosen on", TUNED_ON)
+
+
+def lines() -> None:
+    heading("Made-up linear tables: RMSE over linear regression's", ["rows", "columns", "ratio"])
     warnings.simplefilter("ignore")
-    names = ("iris", "wine", "breast_cancer", "digits")
-    bundled = [(name, *getattr(datasets, f"load_{name}")(return_X_y=True)) for name in names]
-    for title, makers, tables in (
-        ("Public tables: RMSE", REGRESSORS, list(public_tables())),
-        ("Small, noisy, skewed and large tables: RMSE", REGRESSORS, list(made_up_tables())),
-        ("scikit-learn's classification sets: log loss", CLASSIFIERS, bundled),
-    ):
-        if not tables:
-            print(f"\n{title}: left out, as DUALFIT_TABLES names no folder that holds them.")
-            continue
-        peers = list(makers)[1:]
-        heading(
-            title, ["table", "dualfit", *(f"over {n}" for n in peers), "seconds", "MLP's seconds"]
-        )
-        ratios, times = [], []
-        for name, x, y in tables:
-            errors, seconds = cross_validate(makers, x, y)
-            ratios.append([errors["dualfit"] / errors[peer] for peer in peers])
-            times.append([seconds["dualfit"], seconds["MLP"]])
-            row([name, figure(errors["dualfit"]), *(f"{v:.2f}" for v in ratios[-1] + times[-1])])
-        means = (f"**{statistics.geometric_mean(each):.3f}**" for each in np.transpose(ratios))
-        row(
-            [
-                "geometric mean; total",
-                "",
-                *means,
-                *(f"**{total:.2f}**" for total in np.sum(times, 0)),
-            ]
-        )
+    for rows, width in ((10, 2), (25, 4), (50, 20), (100, 5), (500, 12)):
+        ratios = []
+        for seed in range(10):
+            x, y = datasets.make_regression(rows + 1000, width, noise=60, random_state=seed)
+            models = (ours(False), LinearRegression())
+            missed = (own.fit(x[:rows], y[:rows]).predict(x[rows:]) - y[rows:] for own in models)
+            ratios.append(np.divide(*map(np.linalg.norm, missed)))
+        row([str(rows), str(width), f"{statistics.geometric_mean(ratios):.3f}"])
+
+
+MILLION = """
+import time, numpy as np, pandas as pd, sklearn.datasets
+x, y = sklearn.datasets.make_friedman1(1_050_000, 20, noise=0.5, random_state=0)
+x = pd.DataFrame(x, copy=False).add_prefix("x")
+{setup}
+started = time.perf_counter()
+model.fit(x[50_000:], y[50_000:])
+print(time.perf_counter() - started, np.std(model.predict(x[:50_000]) - y[:50_000]))
+"""
+
+
+def million() -> None:
+    heading("A million rows of 20 columns", ["model", "seconds", "RMSE", "peak MiB"])
+    for name, setup in {
+        "dualfit": "import dualfit; model = dualfit.DenseRegressor(random_state=0, verbose=0)",
+        "CatBoost": "from catboost import CatBoostRegressor\n"
+        "model = CatBoostRegressor(verbose=0, allow_writing_files=False)",
+    }.items():
+        code = REPORT_PEAK + MILLION.format(setup=setup)
+        result = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+        seconds, error, _, peak, _ = result.stdout.split()
+        row([name, figure(float(seconds)), figure(float(error)), f"{int(peak) / 1024:,.0f}"])
 
 
 REPORT_PEAK = """
@@ -181,7 +179,7 @@ def commands() -> None:
         result = subprocess.run(arguments, cwd=folder, capture_output=True, check=True)
         peaks[code] = int(result.stdout.split()[-2]) / 1024
 
-    def ours(line: str) -> str:
+    def command(line: str) -> str:
         return f"import sys, dualfit.cli; sys.argv[1:] = {line.split()}; dualfit.cli.main()"
 
     for rows in (1000, 10**6):
@@ -193,7 +191,7 @@ def commands() -> None:
                 ("fit", PEER_FIT, "fit table.csv --target y -o model"),
                 ("predict", PEER_PREDICT, "predict model table.csv -o ours.csv"),
             ):
-                both = [theirs, ours(line)]
+                both = [theirs, command(line)]
                 times = race({each: lambda each=each: run(folder, each) for each in both}, 3)
                 row(
                     [
@@ -206,10 +204,10 @@ def commands() -> None:
         with tempfile.TemporaryDirectory() as folder:
             table = pd.DataFrame(random.integers(256, size=shape)).add_prefix("x")
             table.to_csv(Path(folder, "table.csv"), index=False)
-            started, code = time.perf_counter(), ours("fit table.csv --target 1 -o model")
+            started, code = time.perf_counter(), command("fit table.csv --target 1 -o model")
             run(folder, code)
             cost = f"{figure(time.perf_counter() - started)} ({peaks[code]:,.0f})"
             row([f"fit, {shape[0]:,} rows of {shape[1]:,} columns", "-", cost])
     with tempfile.TemporaryDirectory() as folder:
-        (seconds,) = race({"help": lambda: run(folder, ours("--help"))}).values()
+        (seconds,) = race({"help": lambda: run(folder, command("--help"))}).values()
     row(["--help", "-", figure(seconds)])

@@ -12,6 +12,7 @@ import importlib.util
 import os
 import re
 import threading
+import time
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
@@ -30,6 +31,7 @@ GPU_FROM_PARAMETERS = 100_000
 KEPT_PARAMETERS = 2**25
 MAX_TRAINERS = 32
 CACHE_LINE = 64  # bytes
+IMPORTED_AT = time.time()  # by which a backend can tell that a source file has changed since
 
 
 @dataclass(frozen=True, eq=False)

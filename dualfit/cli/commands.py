@@ -162,10 +162,10 @@ def fit(
     choice = loading.Choice(target, features or (), drop or (), text or (), time, group)
     data = loading.load_table(file, form, choice, task)
     settings["verbose"] = 0 if as_json else "auto"
-    decisions, labels = _tables("decisions"), data.target.labels
+    options, labels = _tables("reading.class_options"), data.target.labels
     for_classes = {
-        "class_weight": decisions.read_class_weight(class_weight or (), labels),
-        "threshold": decisions.read_threshold(threshold, labels),
+        "class_weight": options.read_class_weight(class_weight or (), labels),
+        "threshold": options.read_threshold(threshold, labels),
     }
     settings |= for_classes if labels else {}
     refit, record = bool(output or linear or report), _tables("scoring.record")

@@ -121,7 +121,7 @@ def _targets(y: Any, rows: int, dtype: Any, owner: str) -> Array:
 
 def target_names(y: Any, count: int) -> list[str]:
     """Return the names of a frame or a series; or else y, or y1, y2 and so on."""
-    if is_frame(y) and count > 1:
+    if is_frame(y):
         labels = y.columns if isinstance(y, pd.DataFrame) else narwhals.from_native(y).columns
         return unique_names([str(label) for label in labels])
     name = getattr(y, "name", None)

@@ -15,10 +15,11 @@ from dualfit.graph import checks
 from dualfit.graph.checks import Array
 
 PREDICTION = -1  # the place of a curve's values, when those stand after the prepared columns
-MAX_CURVES, MAX_QUANTILES = 12, 1000
-BINS, MORE_BINS, MANY_ROWS = 4, 8, 2000  # in a curve
+MAX_CURVES, MAX_QUANTILES = 12, 400
+MAX_STRATA, STRATUM_ROWS = 4, 250
+BINS, MORE_BINS, MANY_ROWS = 4, 8, 800  # in a curve
 SMOOTHING = 8  # rows' worth of belief that a curve is level across each bin
-ITERATIONS = 12
+FOLDS, ITERATIONS = 5, 12
 MAX_RATIO = 8  # an error counts as at most this many times its expected size
 TINY = 1e-300
 
@@ -31,41 +32,94 @@ class Curve(NamedTuple):
     values: Array
 
 
+class Quantiles(NamedTuple):
+    """Some held-out errors, over their sizes and in order, and the chance of one below each."""
+
+    errors: Array
+    chances: Array
+
+    @classmethod
+    def of(cls, errors: Array, counts: Array) -> Self:
+        """`counts` says how many observations each error stands for."""
+        order = np.argsort(errors)
+        # As in any conformal method, n errors cut the next one's chances into n + 1 equal parts.
+        chances = (counts[order].cumsum() - counts[order] / 2 + 0.5) / (counts.sum() + 1)
+        kept = np.unique(np.linspace(0, len(errors) - 1, MAX_QUANTILES).round().astype(int))
+        return cls(errors[order[kept]], chances[kept])
+
+    @property
+    def most_coverage(self) -> float:
+        """What lies between the first error and the last, with equal tails."""
+        return float(1 - 2 * max(self.chances[0], 1 - self.chances[-1]))
+
+    def ends(self, coverage: float) -> Array:
+        """Return bounds with as much chance below the one as above the other."""
+        found: Array = np.interp(
+            [0.5 - coverage / 2, 0.5 + coverage / 2], self.chances, self.errors
+        )
+        return found
+
+
 @dataclass
 class Intervals:
     """Those of one target."""
 
     size: float
     curves: list[Curve]
-    errors: Array  # some of the held-out ones, over their sizes, in order
-    chances: Array  # that a new one is below each
+    pooled: Quantiles
+    # Errors may be skewed one way for low predictions and another for high, as those of counts are.
+    edges: Array
+    strata: list[Quantiles]  # between those edges
     floor: float | None  # 0, if no target was negative
 
     @classmethod
-    def of(cls, x: Array, y: Array, predicted: Array, weights: Array, floor: float | None) -> Self:
-        """Learn from held-out rows."""
+    def of(
+        cls,
+        x: Array,
+        y: Array,
+        predicted: Array,
+        weights: Array,
+        count: float,
+        groups: Array,
+        floor: float | None,
+    ) -> Self:
+        """Learn from held-out rows, which stand for `count` observations."""
         weights, missed = weights / weights.mean(), y - predicted
         size = max(TINY, float(np.average(np.abs(missed), 0, weights)))
         values = np.column_stack([x, predicted])
-        curves = _choose_curves(values, np.abs(missed) / size, weights)
-        errors = missed / (size * _factors(curves, values))
-        order = np.argsort(errors)
-        # As in any conformal method, n errors cut the next one's chances into n + 1 equal parts.
-        chances = (weights[order].cumsum() - weights[order] / 2 + 0.5) / (len(y) + 1)
-        kept = np.unique(np.linspace(0, len(y) - 1, MAX_QUANTILES).round().astype(int))
-        return cls(size, curves, errors[order[kept]], chances[kept], floor)
+        sizes, errors = np.abs(missed) / size, np.empty(len(y))
+        curves = _choose_curves(values, sizes, weights)
+        knots = {curve.place: curve.knots for curve in curves}
+        folds = (
+            np.unique(groups if np.ptp(groups) else np.arange(len(y)), return_inverse=True)[1]
+            % FOLDS
+        )
+        for fold in np.unique(folds):  # curves that had seen an error would make it look smaller
+            own = folds == fold
+            others = _fit_curves(values[~own], knots, sizes[~own], weights[~own])
+            errors[own] = missed[own] / (size * _factors(others, values[own]))
+        counts, parts = weights * (count / len(y)), min(MAX_STRATA, len(y) // STRATUM_ROWS)
+        edges = np.unique(np.quantile(predicted, np.arange(1, parts) / parts, method="nearest"))
+        edges = edges[edges < predicted.max()]
+        places = np.searchsorted(edges, predicted)
+        strata = [
+            Quantiles.of(errors[places == n], counts[places == n]) for n in range(len(edges) + 1)
+        ]
+        return cls(size, curves, Quantiles.of(errors, counts), edges, strata, floor)
 
     def around(self, x: Array, predicted: Array, coverage: float) -> Array:
-        """Return (rows, 2): bounds with as much chance below the one as above the other."""
-        tail = (1 - coverage) / 2
-        most = 1 - 2 * max(self.chances[0], 1 - self.chances[-1])
+        """Return the bounds for some predictions, as (rows, 2)."""
+        most = self.pooled.most_coverage
         if coverage > most + 1e-9:
             raise DataError(
                 f"The fit held out too few rows for a coverage of {coverage:g}. Ask for at most "
                 f"{math.floor(most * 1e4 + 1e-6) / 1e4:g}, or fit to more rows."
             )
         sizes = self.size * _factors(self.curves, np.column_stack([x, predicted]))
-        ends = np.interp([tail, 1 - tail], self.chances, self.errors)
+        usable = [own if own.most_coverage >= coverage else self.pooled for own in self.strata]
+        ends = np.array([own.ends(coverage) for own in usable])[
+            np.searchsorted(self.edges, predicted)
+        ]
         bounds: Array = predicted[:, None] + sizes[:, None] * ends
         return bounds if self.floor is None else np.maximum(bounds, self.floor)
 
@@ -73,8 +127,9 @@ class Intervals:
         """Return it in a form that JSON can hold."""
         return vars(self) | {
             "curves": [[c.place, c.knots.tolist(), c.values.tolist()] for c in self.curves],
-            "errors": self.errors.tolist(),
-            "chances": self.chances.tolist(),
+            "pooled": np.array(self.pooled).tolist(),
+            "edges": self.edges.tolist(),
+            "strata": [np.array(own).tolist() for own in self.strata],
         }
 
     @classmethod
@@ -84,7 +139,11 @@ class Intervals:
         curves = [Curve(place("A place", at), *_pairs(*rest)) for at, *rest in data["curves"]]
         floor = None if data["floor"] is None else checks.real("A floor", data["floor"])
         size = checks.positive("A size", data["size"])
-        return cls(size, curves, *_pairs(data["errors"], data["chances"]), floor)
+        pooled, *strata = (Quantiles(*_pairs(*own)) for own in (data["pooled"], *data["strata"]))
+        edges = np.array([checks.real("An edge", edge) for edge in data["edges"]])
+        if len(strata) != len(edges) + 1:
+            raise ValueError("an interval's strata do not fit their edges")
+        return cls(size, curves, pooled, edges, strata, floor)
 
 
 def _pairs(first: Any, second: Any) -> tuple[Array, Array]:
@@ -142,7 +201,7 @@ def _fit_curves(
     values: Array, knots: dict[int, Array], sizes: Array, weights: Array
 ) -> list[Curve]:
     """Fit a gamma regression with a logarithmic link, by Fisher's scoring."""
-    if not knots:
+    if not knots or not len(sizes):
         return []
     ramps = [
         np.clip((values[:, [place]] - own[:-1]) / np.diff(own), 0, 1)

@@ -15,12 +15,13 @@ import numpy as np
 
 from dualfit.errors import DataError
 from dualfit.graph.checks import Array
+from dualfit.layers import Dense
 from dualfit.models import Model, describing
 from dualfit.saving import checkpoint
 from dualfit.tables.assessment import Assessment
 from dualfit.tables.columns.plan import Column, ColumnPlan
 from dualfit.tables.columns.values import Values
-from dualfit.tables.decisions import check_probability, check_threshold
+from dualfit.tables.decisions import check_probability, check_threshold, decide, decide_each
 from dualfit.tables.reading.options import SAVED
 
 WINDOW_VALUES, WINDOW_ROWS = 2**22, 256  # the least that is prepared at a time
@@ -90,6 +91,11 @@ class TableModel:
         """Whether it is a classification, and not one of several labels."""
         return self.classes is not None and len(self.targets) == 1
 
+    @property
+    def is_line(self) -> bool:
+        """Whether it is a linear or a logistic regression."""
+        return sum(isinstance(layer, Dense) for layer in self.network.all_layers()) == 1
+
     def class_labels(self) -> list[str]:
         """Return the classes as text, as the table wrote them."""
         return self.origin.labels or [str(label) for label in self.classes or ()]
@@ -102,6 +108,13 @@ class TableModel:
         """Return the name of a column for each class, or for each of several labels."""
         names = self.class_labels() if self.has_one_class_a_row else self.targets
         return [f"probability_{name}" for name in names]
+
+    def decisions(self, outputs: Array) -> tuple[Array, Array]:
+        """Return a classification's class numbers, as (rows, targets), and its probabilities."""
+        if not self.has_one_class_a_row:
+            return decide_each(outputs, self.threshold), outputs
+        chances = outputs if len(self.class_labels()) > 1 else np.ones((len(outputs), 1))
+        return decide(chances, self.threshold)[:, None], chances
 
     def outputs(self, table: Sequence[Values], missing: Sequence[str]) -> Array:
         """Return the network's outputs for the plan's columns."""
@@ -138,8 +151,6 @@ class TableModel:
 
     def save(self, path: Path) -> None:
         """Write one file."""
-        if not all(isinstance(label, str | int | float) for label in self.classes or ()):
-            raise DataError("Only classes that are text or numbers can be saved; fit to those.")
         saved = describing.record(self.network.learner)
         saved.metadata["table"] = vars(self.origin) | {
             "targets": self.targets,

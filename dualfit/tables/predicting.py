@@ -13,8 +13,8 @@ from dualfit.graph.checks import Array
 from dualfit.saving.files import replacing
 from dualfit.tables.columns.changes import warn_of
 from dualfit.tables.columns.names import unique_names
-from dualfit.tables.decisions import decide, decide_each, read_threshold
 from dualfit.tables.model import TableModel
+from dualfit.tables.reading.class_options import read_threshold
 from dualfit.tables.reading.files import File, reader_of
 from dualfit.tables.reading.layout import FileTable
 from dualfit.tables.reading.options import Format
@@ -90,11 +90,8 @@ def _columns(model: TableModel, found: Array) -> dict[str, Array]:
     """Return the columns to add, by name."""
     if model.classes is None:
         return dict(zip(model.output_names("prediction"), found.T, strict=True))
+    chosen, found = model.decisions(found)
     if model.has_one_class_a_row:
-        labels = np.array(model.class_labels(), object)
-        found = found if len(labels) > 1 else np.ones((len(found), 1))
-        chosen = labels[decide(found, model.threshold), None]
-    else:
-        chosen = decide_each(found, model.threshold)
+        chosen = np.array(model.class_labels(), object)[chosen]
     names = [*model.output_names("prediction"), *model.probability_names()]
     return dict(zip(names, [*chosen.T, *found.T], strict=True))

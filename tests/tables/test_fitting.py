@@ -308,7 +308,7 @@ def test_a_holiday_and_a_sharp_threshold_get_bins_of_their_own():
     x = pd.DataFrame({"day": pd.date_range("2001-01-01", "2012-12-31")})
     x["load"] = random.uniform(0, 100, len(x))
     is_christmas = (x.day.dt.month == 12) & (x.day.dt.day == 25)
-    y = 4.0 * (x.load > 71.3) - 9 * is_christmas + (x.day.dt.weekday == 6)
+    y = 4.0 * (x.load > 71.3) - 9 * is_christmas + (x.day.dt.day_of_week == 6)
     seen = (x.day.dt.year != 2008).to_numpy()  # a leap year
     model = DenseRegressor(random_state=0).fit(x[seen], y[seen] + random.normal(0, 0.3, seen.sum()))
     missed = (model.predict(x[~seen]) - y[~seen]).abs()
@@ -321,7 +321,7 @@ def test_the_calendar_is_numpys():
     days = np.arange(-140_000, 100_000, dtype=float)
     dates = pd.DatetimeIndex(days.astype(int).astype("datetime64[D]"))
     assert_array_equal(calendar.days_of(np, dates.year, dates.month, dates.day), days)
-    assert_array_equal(calendar.weekday(np, days + 0.5), dates.weekday)
+    assert_array_equal(calendar.weekday(np, days + 0.5), dates.day_of_week)
     after_february = ~dates.is_leap_year & (dates.month > 2)
     assert_array_equal(calendar.day_of_the_year(np, days), dates.day_of_year - 1 + after_february)
 
@@ -348,3 +348,13 @@ def test_more_effort_fits_a_hard_table_more_closely():
         for model in (DenseRegressor(effort=effort, random_state=0) for effort in (0.1, 1, 4))
     ]
     assert errors[0] > errors[1] > errors[2]
+
+
+def test_labels_of_a_few_rows_each_count_as_they_do_for_a_line():
+    x, y = postcodes(6000, 300)
+    seen, held = slice(900), slice(900, None)
+    known = x.postcode[held].isin(x.postcode[seen]).to_numpy()
+    model, line = (DenseRegressor(h, random_state=0).fit(x[seen], y[seen]) for h in [(64, 64), ()])
+    new, truth = x[held][known], y[held][known]
+    errors = [root_mean_squared_error(truth, own.predict(new)) for own in (model, line)]
+    assert errors[0] < 1.1 * errors[1]

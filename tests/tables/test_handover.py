@@ -41,7 +41,7 @@ def sales(rows=600, seed=0):
         }
     )
     spread = x["size"] * np.where(x.city == "Bern", 2, 0.7)
-    y = 6 * x["size"] + 5 * (x.city == "Graz") + 4 * (x.when.dt.weekday > 4)
+    y = 6 * x["size"] + 5 * (x.city == "Graz") + 4 * (x.when.dt.day_of_week > 4)
     y = (y + spread * random.normal(size=rows)).rename("sold")
     for name in ("noise", "shop", "opens"):
         x.loc[random.random(rows) < 0.05, name] = None
@@ -122,10 +122,10 @@ def test_onnx_stops_at_a_date_that_it_would_misread():
         return session.run(None, given | {"when": np.array(dates, object)})[0]
 
     assert_allclose(
-        predicted("2021-03-06", "2021-03-07T08:30"),
-        model.predict(x[:2].assign(when=["2021-03-06 00:00", "2021-03-07 08:30"])),
+        predicted("2021-03-06", "2020-02-29T08:30"),
+        model.predict(x[:2].assign(when=["2021-03-06 00:00", "2020-02-29 08:30"])),
     )
-    for wrong in ("06/03/2021", "2021-03-06T08:30:00-05:00", "2021-02-30"):
+    for wrong in ("06/03/2021", "2021-03-06T08:30:00-05:00", "2021-02-29"):
         with pytest.raises(Exception, match="when must be written like"):
             predicted("2021-03-06", wrong)
 
@@ -147,6 +147,62 @@ def test_intervals_cover_overall_and_in_each_quarter(hidden):
     for groups in (*quarters, new.city):
         assert covered.groupby(groups).mean().between(0.83, 0.97).all()
     assert truth.between(*model.predict_interval(new, 0.5).T).mean() == pytest.approx(0.5, abs=0.04)
+
+
+def test_intervals_for_counts_cover_whatever_the_weights():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(9000, 2))
+    y, weights = random.poisson(np.exp(x[:, 0])), random.lognormal(0, 1, 3000)
+    model = DenseRegressor(**QUICK).fit(x[:3000], y[:3000], weights)
+    covered = pd.Series(y[3000:]).between(*model.predict_interval(x[3000:]).T)
+    assert covered.groupby(pd.qcut(x[3000:, 0], 4)).mean().between(0.83, 0.97).all()
+
+
+def test_with_groups_scores_and_intervals_are_for_new_groups():
+    random, groups = np.random.default_rng(0), np.repeat(np.arange(300), 15)
+    x = pd.DataFrame({"size": random.normal(size=4500), "who": [f"g{n}" for n in groups]})
+    y = x["size"] + 2 * random.normal(size=300)[groups] + random.normal(0, 0.3, 4500)
+    model = DenseRegressor(**QUICK).fit(x[:1500], y[:1500], groups=groups[:1500])
+    assert model.scores_["metrics"]["rmse"] > 1.6
+    with pytest.warns(DualfitWarning, match="the model knows only"):
+        assert y[1500:].between(*model.predict_interval(x[1500:]).T).mean() > 0.8
+
+
+def test_with_a_time_column_intervals_allow_for_later_rows(run):
+    walk = np.random.default_rng(0).normal(size=500).cumsum()
+    table = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=500), "y": walk})
+    table.to_csv("t.csv", index=False)
+    widths = []
+    for options in ([], ["--time", "day"]):
+        run("fit", "t.csv", "-t", "y", "--effort", "0.3", "-o", "m", *options)
+        widths.append(np.diff(dualfit.load("m").predict_interval(table[-1:])).item())
+    assert widths[1] > 2 * widths[0]
+
+
+def test_a_few_rows_that_recur_are_scored_as_many():
+    random = np.random.default_rng(0)
+    x = random.integers(2, size=(2000, 1))
+    model = DenseRegressor(**QUICK).fit(x, random.poisson(3 + 2 * x[:, 0]))
+    assert model.scores_["held_out_rows"] == 2000
+    assert model.predict_interval([[0]], 0.99)[0] == pytest.approx([0, 8.5], abs=1)
+
+
+@pytest.mark.needs("onnx", "onnxruntime")
+def test_untidy_labels_and_a_true_or_false_target_survive_the_handover(run):
+    import onnxruntime
+
+    table = pd.DataFrame({"city": ["ab   ", "New  York", "  paris"] * 30, "n": np.arange(90) % 7})
+    table.assign(y=table.city == "New  York").to_csv("t.csv", index=False)
+    run("fit", "t.csv", "-t", "y", "--linear", "-o", "m")
+    assert dualfit.load("m").score(table, pd.read_csv("t.csv").y) == 1
+    with pytest.warns(DualfitWarning, match="differ only in spacing"):
+        table.loc[0, "city"] = "ab"
+        model = DenseRegressor(()).fit(table, np.arange(90) % 3)
+    model.export("m.onnx")
+    given = {"city": table.city.to_numpy(object), "n": table.n.to_numpy(float)}
+    assert_allclose(
+        onnxruntime.InferenceSession("m.onnx").run(None, given)[0], np.arange(90) % 3, atol=1e-9
+    )
 
 
 def test_intervals_that_held_out_rows_cannot_give_are_refused():
@@ -190,7 +246,7 @@ def test_the_commands_file_is_an_estimator_with_the_reports_scores(run):
     x, y = sales()
     x.assign(sold=y)[["size", "sold", "city", "noise"]].to_csv("t.csv", index=False)
     report = json.loads(
-        run(*["fit", "t.csv", "-t", "sold", "--effort", "0.3", "-o", "m", "--json"])[1]
+        run("fit", "t.csv", "-t", "sold", "--effort", "0.3", "-o", "m", "--json")[1]
     )
     model, x = dualfit.load("m"), x[["size", "city", "noise"]]
     assert model.scores_["metrics"] == report["metrics"]
@@ -204,7 +260,7 @@ def test_the_commands_file_is_an_estimator_with_the_reports_scores(run):
     assert (np.diff(curve) > 0).all()
     assert clone(model).fit(x, y).effort == 0.3
 
-    assert run(*["predict", "m", "t.csv", "--interval", "0.8", "-o", "out.csv"])[0] == 0
+    assert run("predict", "m", "t.csv", "--interval", "0.8", "-o", "out.csv")[0] == 0
     assert_allclose(pd.read_csv("out.csv")[["lower", "upper"]], model.predict_interval(x, 0.8))
 
 
@@ -213,7 +269,7 @@ def test_class_weights_and_a_threshold_find_more_of_a_rare_class(run):
     x[["size", "city"]].assign(risk=np.where(y > 15, "bad", "good")).to_csv("t.csv", index=False)
 
     def recall(*options):
-        out = run(*["fit", "t.csv", "-t", "risk", "--linear", "-o", "m", "--json"], *options)[1]
+        out = run("fit", "t.csv", "-t", "risk", "--linear", "-o", "m", "--json", *options)[1]
         return json.loads(out)["per_class"]["bad"]["recall"]
 
     plain = recall()
@@ -223,7 +279,7 @@ def test_class_weights_and_a_threshold_find_more_of_a_rare_class(run):
     assert dualfit.load("m").class_weight == {"bad": 9, "good": 1}
     assert recall("--threshold", "bad=0.1") > plain + 0.2
     for options, least in (([], 0.1), (["--threshold", "bad=0.7"], 0.7)):
-        run(*["predict", "m", "t.csv", "-o", "out.csv"], *options)
+        run("predict", "m", "t.csv", "-o", "out.csv", *options)
         found = pd.read_csv("out.csv")
         assert_array_equal(found.prediction == "bad", found.probability_bad > least)
     for arguments, message in {
@@ -261,7 +317,7 @@ def test_the_page_stands_alone_and_a_users_text_stays_text(run, classifies):
     table = x[["size", "city", "when"]].replace({"city": {"Graz": label}})
     table["y"] = np.where(y > 10, "<u>", "&amp;") if classifies else y
     table.rename(columns={"city": name}).to_csv("t.csv", index=False)
-    status, _, errors = run(*["fit", "t.csv", "-t", "y", "--effort", "0.3", "--report", "r.html"])
+    status, _, errors = run("fit", "t.csv", "-t", "y", "--effort", "0.3", "--report", "r.html")
     assert (status, errors) == (0, "")
     page = Page("r.html")
     assert not page.tags & {"script", "i", "u", "link"}
@@ -271,4 +327,4 @@ def test_the_page_stands_alone_and_a_users_text_stays_text(run, classifies):
         base64.b64decode(s.removeprefix("data:image/svg+xml;base64,")) for s in page.sources
     ]
     words = [word for own in pictures for word in ElementTree.fromstring(own).itertext()]
-    assert len(pictures) == 5 and label in words
+    assert len(pictures) == 7 and {label, "Sunday"} <= set(words)

@@ -12,6 +12,7 @@ import importlib.metadata
 import os
 import pickle
 import stat
+import time
 from pathlib import Path
 
 import platformdirs
@@ -20,6 +21,7 @@ import dualfit
 import dualfit_torch
 from dualfit.errors import FileError
 from dualfit.saving.files import replacing
+from dualfit.trainer import IMPORTED_AT
 from dualfit_torch.fast import machine
 from dualfit_torch.fast.schedule import Schedule
 
@@ -74,6 +76,8 @@ def _software() -> object:
     for package in (dualfit, dualfit_torch):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             sources.update(path.read_bytes())
+            if IMPORTED_AT < path.stat().st_mtime <= time.time():
+                sources.update(os.urandom(16))  # the code that runs may be the file's older self
     versions = [importlib.metadata.version(name) for name in ("llvmlite", "numpy", "torch")]
     return dualfit.__version__, sources.hexdigest(), versions
 

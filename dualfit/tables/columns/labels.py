@@ -55,6 +55,7 @@ def tidy_labels(values: Values, notation: Notation) -> Values:
     missing = _missing_words(totals, notation)
     usual, apart = _usual_spellings({k: n for k, n in totals.items() if k not in missing})
     result = _relabelled(values, [None if t in missing else usual.get(t, t) for t in trimmed])
+    result.spellings = sorted(set(values.labels) - set(result.labels))
     name = shown(values.name)
     if words := sorted(missing - {"", *notation.missing}):
         rows = counted(sum(totals[word] for word in words), "row")

@@ -21,7 +21,8 @@ LONG_TAIL = 2  # its furthest value is this many times the bulk's width from the
 FEW_LEVELS = 5  # too few for a network to learn noise from
 ALL_LEVELS = 10  # with no more, networks get an input for each label
 # Otherwise, for each with this share of the rows, and effects for the rest. A long table asks more.
-COMMON_SHARE, LONG_TABLE_SHARE, LONG_TABLE = 0.002, 0.01, 100_000
+LABEL_SHARE, LONG_TABLE_SHARE, LONG_TABLE = 0.002, 0.01, 100_000
+LABEL_ROWS = 6  # at least; the rarer labels must recur, or nothing shows what an effect is worth
 MIN_LINE_LEVELS, MAX_LINE_LEVELS = 32, 256  # a line gets an input for each, up to so many
 LINE_CELLS = 2**25  # as far as they fit in this many values
 
@@ -49,7 +50,9 @@ def learn(
     plan = ColumnPlan([], table.width, table.left_out)
     for position, whole in table.columns.items():
         values = whole.take(rows)
-        column = Column(values.name, position, values.kind, style=values.style)
+        column = Column(
+            values.name, position, values.kind, style=values.style, spellings=values.spellings
+        )
         if values.kind == "category":
             if _learn_labels(column, values, weights, y[:, 0], purpose):
                 outputs = (classes or y.shape[1]) if column.others else 0
@@ -152,8 +155,8 @@ def _learn_labels(
     column.flag_missing = bool(levels and column.seen.missing)
     if purpose is Purpose.NETWORKS:
         many = levels > FEW_LEVELS
-        share = max(COMMON_SHARE, LONG_TABLE_SHARE * min(1, len(codes) / LONG_TABLE))
-        chosen = (counts >= share * len(codes)) | (levels <= ALL_LEVELS)
+        share = max(LABEL_SHARE, LONG_TABLE_SHARE * min(1, len(codes) / LONG_TABLE))
+        chosen = (counts >= max(LABEL_ROWS, share * len(codes))) | (levels <= ALL_LEVELS)
     else:
         room = np.clip(LINE_CELLS // len(codes), MIN_LINE_LEVELS, MAX_LINE_LEVELS)
         many = levels > room and purpose is not Purpose.GROWING_LINE

@@ -43,6 +43,7 @@ class Column:
     limits: list[float] | None = None  # a number beyond them counts as the nearer one
     seen: Seen | None = None
     style: Style = NO_STYLE
+    spellings: Sequence[str] = ()  # others in the fit, for an export that cannot tidy text
     calendar: Sequence[str] = ()  # the parts of a date that get an input
 
     @property
@@ -211,7 +212,8 @@ def _checked(column: Any, width: int) -> Column:
     style = column.style
     checks.one_of("", ".", ",")("A decimal mark", style.decimal)
     checks.whole(0, 9999)("A year", style.last_year)
-    for text in (column.name, *column.labels, style.unit, style.date_format, *style.strays):
+    words = (*column.labels, *column.spellings)
+    for text in (column.name, *words, style.unit, style.date_format, *style.strays):
         if not isinstance(text, str):
             raise checks.refuse("A name", "text", text)
     checked: Column = column

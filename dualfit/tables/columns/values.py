@@ -46,6 +46,7 @@ class Values:
     labels: Sequence[str] = ()
     style: Style = NO_STYLE
     notes: list[str] = field(default_factory=list)
+    spellings: Sequence[str] = ()  # that were read as other labels
 
     @property
     def missing(self) -> Array:

@@ -14,7 +14,6 @@ from dualfit.display.progress import Verbose
 from dualfit.errors import DataError
 from dualfit.graph import checks
 from dualfit.graph.checks import Array
-from dualfit.layers import Dense
 from dualfit.models import Sequential
 from dualfit.saving.files import PathLike, check_path
 from dualfit.tables import arguments, exporting
@@ -182,7 +181,7 @@ class DenseEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, x: Any) -> Array:
         table = self._read_again(x)
-        return self._table_model().outputs(table, self._missing)
+        return self._for_predicting().outputs(table, self._missing)
 
     def prepare(self, X: Any) -> Array:
         """Return the prepared columns that `model_` takes. `input_names_` names them."""
@@ -191,7 +190,10 @@ class DenseEstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> Array:
-        """Each column's share of the rise in held-out loss when its values are shuffled."""
+        """Each column's share of the rise in held-out loss when its values are shuffled.
+
+        With too few rows to hold any out, it is the rise on the rows of the fit.
+        """
         shares, positions = self._assessed().importances, [c.position for c in self.plan_.columns]
         spread = np.zeros(self.plan_.width)
         spread[positions] = shares
@@ -217,23 +219,31 @@ class DenseEstimator(BaseEstimator):  # type: ignore[misc]
         self.table_model().save(path)
 
     def export(
-        self, filepath: PathLike, format: str | None = None, **options: bool
+        self,
+        filepath: PathLike,
+        format: str | None = None,
+        *,
+        training: bool = False,
+        channels_first: bool = False,
     ) -> float | None:
         """Write the model for use without dualfit. Return the gap from its own predictions.
 
         ONNX takes the raw columns, one input for each. A script takes the prepared columns; for its
-        `options`, see `Model.export`.
+        options, see `Model.export`.
         """
-        return exporting.export(self.table_model(), filepath, format, **options)
+        return exporting.export(self.table_model(), filepath, format, training, channels_first)
 
     def table_model(self) -> TableModel:
         """Return the fitted estimator in the form that is saved."""
         check_is_fitted(self)
         settings = {name: own for name, own in self.get_params().items() if name not in _NOT_SAVED}
         record = {"settings": arguments.to_json(settings), **self._details()}
-        return dataclasses.replace(self._table_model(), estimator=record)
+        model = dataclasses.replace(self._for_predicting(), estimator=record)
+        if not all(isinstance(label, str | int | float) for label in model.classes or ()):
+            raise DataError("Only classes that are text or numbers can be written; fit to those.")
+        return model
 
-    def _table_model(self) -> TableModel:
+    def _for_predicting(self) -> TableModel:
         names = getattr(self, "feature_names_in_", None)
         origin = self._origin or Origin.without_targets(names, self.plan_.width)
         classes, threshold, count = self._outcomes()
@@ -255,9 +265,8 @@ class DenseEstimator(BaseEstimator):  # type: ignore[misc]
         network, origin = model.network, model.origin
         if not isinstance(network, Sequential):
             raise ValueError("its network is no Sequential")
-        is_line = sum(isinstance(layer, Dense) for layer in network.all_layers()) == 1
         settings = arguments.from_json(model.estimator.get("settings", {}))
-        if is_line:
+        if model.is_line:
             settings.setdefault("hidden", ())
         estimator = cls(**settings)
         estimator.model_, estimator.plan_ = network, model.plan

@@ -16,7 +16,7 @@ from dualfit.tables.columns.learning import Purpose
 from dualfit.tables.decisions import check_threshold, decide, decide_each
 from dualfit.tables.estimators.base import DenseEstimator
 from dualfit.tables.fitting import blend, lines
-from dualfit.tables.fitting.assessing import Assessor
+from dualfit.tables.fitting.assessor import Assessor
 from dualfit.tables.model import TableModel
 from dualfit.trainer import Backend
 

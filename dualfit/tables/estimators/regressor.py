@@ -13,7 +13,7 @@ from dualfit.tables.columns.learning import Purpose
 from dualfit.tables.columns.values import Values
 from dualfit.tables.estimators.base import DenseEstimator
 from dualfit.tables.fitting import blend, continuing, lines
-from dualfit.tables.fitting.assessing import Assessor
+from dualfit.tables.fitting.assessor import Assessor
 from dualfit.tables.fitting.job import Settings
 from dualfit.tables.fitting.least_squares import LeastSquares
 from dualfit.tables.model import TableModel
@@ -125,7 +125,7 @@ class DenseRegressor(RegressorMixin, DenseEstimator):  # type: ignore[misc]
         (rows, targets, 2).
         """
         table = self._read_again(X)
-        bounds = self._table_model().outputs_and_bounds(table, self._missing, coverage)[1]
+        bounds = self._for_predicting().outputs_and_bounds(table, self._missing, coverage)[1]
         return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
     def _outcomes(self) -> tuple[None, None, int]:
@@ -139,7 +139,7 @@ class DenseRegressor(RegressorMixin, DenseEstimator):  # type: ignore[misc]
     def restored(cls, model: TableModel) -> Self:
         estimator = super().restored(model)
         estimator._flat = len(model.targets) == 1 and bool(model.estimator.get("flat", True))
-        if len(estimator.model_.layers) == 1:
+        if model.is_line:
             collinear = np.isin(estimator.input_names_, model.estimator.get("collinear", []))
             estimator._adopt(estimator.model_, collinear, None)
         return estimator

@@ -38,7 +38,7 @@ def _edges(values: Array, count: int) -> tuple[Array, Array]:
     return ordered[starts[chosen]], ordered[starts[np.minimum(chosen + 1, len(starts) - 1)]]
 
 
-def telling_ranges(
+def significant_ranges(
     x: Array, calendars: Sequence[bool], residuals: Array, weights: Array
 ) -> list[tuple[int, Array]]:
     """Return the column and the corners of each range that explains residuals, the best first."""

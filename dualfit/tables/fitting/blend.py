@@ -36,8 +36,11 @@ EXACT_LINE = 1e-12  # keeps the residuals' scale above zero; targets are standar
 USUAL_SHARES, USUAL_LOGIT_SHARES = np.array([0, 0.5, 0.5]), np.array([0.2, 0.425, 0.425])
 SHARE_PRIOR = 10  # a few held-out rows should not move the shares far from those
 MAX_SHARE = 3
-LINE_ALONE, LUCK = np.array([1.0, 0, 0]), 5  # the latter is a chi-square
-FIRM = 1e4  # the weight of an equation that must hold, among those that are only fitted
+LINE_ALONE = np.array([1.0, 0, 0])
+GAIN_BY_CHANCE, FEW_ROWS = 5, 60  # a chi-square, for up to so many rows
+CONSTRAINT_WEIGHT = (
+    1e4  # the weight of an equation that must hold, among those that are only fitted
+)
 
 
 def regression(job: Job, y: Array) -> Fitted:
@@ -48,23 +51,26 @@ def regression(job: Job, y: Array) -> Fitted:
     learn_effects(job, standard)
     ensemble = Ensemble(job, learn_encoding(job, standard), y)
 
+    base = _ridge(ensemble, "hidden", standard)
     if (y > 0).all() and (spread > LOG_SPREAD * level).all():
         logarithms = np.log(y / level)
         centre = np.average(logarithms, 0, job.weights)
         ceiling = np.quantile(logarithms, CEILING, 0) - centre
         link = Exponential(np.exp(centre) * level / unit, ceiling)
-        smooth = _curves(ensemble, SMOOTH_NUMBERS, logarithms - centre)._replace(link=link)
+        on_logarithms = _ridge(ensemble, "hidden", logarithms - centre)
+        smooth = _curves(ensemble, SMOOTH_NUMBERS, *on_logarithms)._replace(link=link)
     else:
-        smooth = _curves(ensemble, SMOOTH_NUMBERS, standard)
-    line = _ridge(ensemble, "linear", standard)[0]
-    parts = [line, smooth, _curves(ensemble, SHARP_NUMBERS, standard)]
+        smooth = _curves(ensemble, SMOOTH_NUMBERS, *base)
+    has_tails = not all(item.linear and item.hidden for item in job.inputs)
+    line, _ = _ridge(ensemble, "linear", standard) if has_tails else base
+    parts = [line, smooth, _curves(ensemble, SHARP_NUMBERS, *base)]
 
     held = np.concatenate(ensemble.folds[1])
     missed = np.array([standard[held] - held_outputs(ensemble, part) for part in parts])
     biases = np.average(missed, 1, job.weights[held])  # as a logarithm and Huber's loss leave
     biases[0] = 0
     shares = np.transpose([_shares(own, job.weights[held]) for own in (missed - biases[:, None]).T])
-    if not (job.rows.can_hold_out or job.rows.common.all()):  # nothing bears the networks out
+    if not job.rows.can_be_scored:  # nothing bears the networks out
         shares = np.outer(LINE_ALONE, np.ones(len(level)))
     parts = [part.times(share) for part, share in zip(parts, shares, strict=True)]
     shift = level + spread * (shares * biases).sum(0)
@@ -89,14 +95,22 @@ def _ridge(ensemble: Ensemble, role: Literal["linear", "hidden"], y: Array) -> t
     job, held = ensemble.job, ensemble.folds[1]
     z, used = job.standardized(role, "float64")
     slopes, unseen = ridge(z, y, job.weights)
+    if job.rows.single is None and job.rows.can_hold_out:
+        # Leaving out one row would leave in the rest of its group.
+        def fit(rows: Array) -> tuple[Array, Array]:
+            weights = job.weights[rows] / job.weights[rows].mean()
+            centre, level = (np.average(own[rows], 0, weights) for own in (z, y))
+            kernel, _ = ridge(z[rows] - centre, y[rows] - level, weights)
+            return kernel, level - centre @ kernel
+
+        return _by_fold(ensemble, z, used, fit), y - unseen
     line = [job.widen(slopes, used)] * len(held)
     return Part(line, np.zeros(y.shape[1]), [unseen[rows] for rows in held]), y - unseen
 
 
-def _curves(ensemble: Ensemble, style: Style, y: Array) -> Part:
-    line, missed = _ridge(ensemble, "hidden", y)
+def _curves(ensemble: Ensemble, style: Style, line: Part, missed: Array) -> Part:
     size = moments(missed, ensemble.job.weights)[1] + EXACT_LINE
-    networks = ensemble.train(style, missed / size, y.shape[1], losses.Huber(HUBER_DELTA))
+    networks = ensemble.train(style, missed / size, missed.shape[1], losses.Huber(HUBER_DELTA))
     return line._replace(networks=[scaled(weights, size) for weights in networks])
 
 
@@ -104,7 +118,7 @@ def _shares(missed: Array, weights: Array) -> Array:
     """Return the shares, none negative and 1 in all, from what each part misses of each row."""
     missed = missed * np.sqrt(weights)[:, None]
     noise = np.sqrt(np.square(missed).mean(0)).min() + EXACT_LINE
-    prior, firm = SHARE_PRIOR**0.5, FIRM * len(missed) ** 0.5
+    prior, firm = SHARE_PRIOR**0.5, CONSTRAINT_WEIGHT * len(missed) ** 0.5
     equations = np.vstack([missed / noise, prior * np.eye(3), np.full(3, firm)])
     wanted = np.concatenate([np.zeros(len(missed)), prior * USUAL_SHARES, [firm]])
     shares = nnls(equations, wanted)[0]
@@ -112,7 +126,10 @@ def _shares(missed: Array, weights: Array) -> Array:
     # By luck alone, networks seem to gain a little. Leave the line only as far as they gain more.
     line, blend = (np.square(missed @ own).mean() + EXACT_LINE**2 for own in (LINE_ALONE, shares))
     evidence = len(missed) * (1 - blend / line)
-    trust = 1 - (LUCK / evidence) ** 2 if evidence > LUCK else 0
+    luck = (
+        GAIN_BY_CHANCE * min(1, FEW_ROWS / len(missed)) ** 0.5
+    )  # with more, trusting luck costs little
+    trust = 1 - (luck / evidence) ** 2 if evidence > luck else 0
     found: Array = LINE_ALONE + trust * (shares - LINE_ALONE)
     return found
 
@@ -165,12 +182,23 @@ def classification(job: Job, y: Array, classes: int | None) -> Fitted:
 
 def _logistic(ensemble: Ensemble, y: Array, counts: Array, classes: int | None) -> Part:
     z, used = ensemble.job.standardized("linear", "float64")
-    slopes, intercepts, unseen = [], [], []
-    for training, held in zip(*ensemble.folds, strict=True):
+
+    def fit(training: Array) -> tuple[Array, Array]:
         rows = training[:LOGISTIC_ROWS]
-        kernel, bias = logistic(
+        return logistic(
             z[rows], y[rows], counts[rows], classes, LOGISTIC_ITERATIONS, LOGISTIC_TOLERANCE
         )
+
+    return _by_fold(ensemble, z, used, fit)
+
+
+def _by_fold(
+    ensemble: Ensemble, z: Array, used: Array, fit: Callable[[Array], tuple[Array, Array]]
+) -> Part:
+    """Fit a line to each fold's rows of some standardised columns."""
+    slopes, intercepts, unseen = [], [], []
+    for training, held in zip(*ensemble.folds, strict=True):
+        kernel, bias = fit(training)
         slopes.append(ensemble.job.widen(kernel, used))
         intercepts.append(bias)
         unseen.append(z[held] @ kernel + bias)

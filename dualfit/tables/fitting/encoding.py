@@ -7,7 +7,7 @@ import numpy as np
 from dualfit import ops
 from dualfit.graph.checks import Array
 from dualfit.graph.tensors import Value
-from dualfit.tables.fitting.bins import OPEN_END, quantile_bins, telling_ranges
+from dualfit.tables.fitting.bins import OPEN_END, quantile_bins, significant_ranges
 from dualfit.tables.fitting.job import INDICATOR_DEVIATION, Job
 from dualfit.tables.fitting.penalized import ridge
 
@@ -81,7 +81,7 @@ def learn_encoding(job: Job, y: Array) -> Encoding:
     y = y - np.average(y, 0, weights)
     left = y - ridge(z - np.average(z, 0, weights), y, weights / weights.mean())[1]
     calendars = [job.inputs[place].calendar for place in numbers]
-    found = telling_ranges(x[:, numbers], calendars, left, weights / weights.mean())
+    found = significant_ranges(x[:, numbers], calendars, left, weights / weights.mean())
     return encoding.with_bins([numbers[n] for n, _ in found], [own for _, own in found], x)
 
 

@@ -43,7 +43,7 @@ class Style(NamedTuple):
     bin_penalty: float = 1  # how many times more the weights of bins count in that
 
 
-class Schedule(NamedTuple):
+class Duration(NamedTuple):
     """How long networks train. One rule serves every table, by its size."""
 
     batch: int
@@ -116,12 +116,12 @@ class Ensemble:
     def train(self, style: Style, y: Array, outputs: int, loss: Loss) -> list[Weights]:
         """Return each fold's network. None stops early: the blend allows for one that overfits."""
         job, settings = self.job, self.job.settings
-        schedule = Schedule.of(max(map(len, self.folds[0])), settings)
+        duration = Duration.of(max(map(len, self.folds[0])), settings)
         random = job.random(f"networks {style.sharpness}")
         members = [self._member(style, outputs, random) for _ in self.folds[0]]
         peak = style.rate * min(1, USUAL_WIDTH / max(settings.hidden)) ** 0.5
         peak = settings.learning_rate or peak
-        steps = schedule.epochs * -(-schedule.rows // schedule.batch)
+        steps = duration.epochs * -(-duration.rows // duration.batch)
         warmup = int(WARMUP * steps)
         rate = CosineDecay(
             START_RATE * peak, steps - warmup, warmup_target=peak, warmup_steps=warmup
@@ -133,10 +133,10 @@ class Ensemble:
             [model for model, _ in members],
             self.z,
             y.astype(np.float32),
-            rows=[np.resize(rows, schedule.rows) for rows in self.folds[0]],  # so that they stack
+            rows=[np.resize(rows, duration.rows) for rows in self.folds[0]],  # so that they stack
             sample_weight=None if (weights == 1).all() else weights,
-            batch_size=schedule.batch,
-            epochs=schedule.epochs,
+            batch_size=duration.batch,
+            epochs=duration.epochs,
             verbose=settings.verbose,
         )
         if any(history.error for history in histories):

@@ -1,6 +1,6 @@
 """The rows that a fit holds out, and what they say of which columns matter."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -28,10 +28,10 @@ class HeldOut(NamedTuple):
 
 
 class Fitted(NamedTuple):
-    """A model, and its folds. Those are worked out only as they are read."""
+    """A model, and its folds. Those are worked out only as they are read, and once."""
 
     model: Sequential
-    folds: Iterable[HeldOut]
+    folds: Iterator[HeldOut]
 
 
 def importances(job: Job, folds: list[HeldOut], loss: Callable[[Array, Array], Array]) -> Array:

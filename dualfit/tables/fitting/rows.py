@@ -27,12 +27,18 @@ class Rows:
     """The distinct rows of a table that have any weight."""
 
     places: Array  # in the table
+    copies: Array  # how many of its rows each stands for
     weights: Array  # with a mean of 1
     unit: float  # what a weight of 1 here is in the user's weights
     groups: Array  # numbers from 0; rows of one group are held out together
     common: Array  # whether every network trains on a row, even the one that is scored on it
     evidence: float  # how many observations the rows amount to
     single: float | None  # the weight of one of them; None if the user's groups must stay whole
+
+    @property
+    def can_be_scored(self) -> bool:
+        """Rows that all recur many times need not be held out: new ones will be like them."""
+        return self.can_hold_out or bool(self.common.all())
 
     @property
     def can_hold_out(self) -> bool:
@@ -86,7 +92,14 @@ def distinct_rows(columns: Iterable[Array], y: Array, weights: Array, groups: Ar
     even = merged / merged.mean()
     single = float(np.min(even / np.bincount(places))) if groups is None else None
     return Rows(
-        kept[first], even, merged.mean() * largest, own_groups, common, float(evidence), single
+        kept[first],
+        np.bincount(places),
+        even,
+        merged.mean() * largest,
+        own_groups,
+        common,
+        float(evidence),
+        single,
     )
 
 

@@ -22,10 +22,13 @@ def checked_gap(model: TableModel, content: bytes) -> float:
     given = {own.name: _written(own, values) for own, values in zip(columns, codes, strict=True)}
     found = onnxruntime.InferenceSession(content).run(None, given)
     wanted = model.network.predict(model.plan.expand(codes), verbose=0)
+    count, is_same_class = len(model.targets), True
     if model.classes is not None:
-        found = found[len(model.targets) :]
-        wanted = wanted if len(model.classes) > 1 else np.ones((ROWS, 1))
-    gap = largest_gap(found, list(wanted.T))
+        chosen, wanted = model.decisions(wanted)
+        classes = np.array(model.classes)[chosen] if model.has_one_class_a_row else chosen
+        is_same_class = np.transpose(found[:count]).tolist() == classes.tolist()
+        found = found[count:]
+    gap = largest_gap(found, list(wanted.T)) if is_same_class else np.inf
     if gap > LARGEST_GAP["float64"]:
         raise SettingError(
             f"The export's predictions differ from the model's by {gap:.1e} of their size, so "

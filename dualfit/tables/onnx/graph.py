@@ -47,7 +47,7 @@ def _prepared(g: Nodes, column: Column, missing: list[str]) -> str:
     """Return the (rows, inputs) that one column gives."""
     x, dtype = column.name, "float64"
     if column.kind == "category":
-        x, dtype = text.label_codes(g, x, column.labels, missing), "int64"
+        x, dtype = text.label_codes(g, x, column, missing), "int64"
     elif column.kind != "number":
         x = (text.days if column.kind == "date" else text.hours)(g, x, missing)
     if column.kind == "number":

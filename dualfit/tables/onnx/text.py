@@ -14,11 +14,14 @@ from dualfit.porting.onnx_ops import Nodes
 from dualfit.tables.columns import calendar
 from dualfit.tables.columns.cells import MISSING_WORDS
 from dualfit.tables.columns.labels import match_labels
+from dualfit.tables.columns.plan import Column
 from dualfit.tables.columns.values import UNSEEN
 
 _CLOCK = r":[0-5]\d(:[0-5]\d(\.\d+)?)?"
-_DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-9])|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31"
-_DATE = rf"\d\d\d\d-({_DAY})([T ]([01]\d|2[0-3]){_CLOCK})?"
+_DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
+_FOURTH = r"(0[48]|[2468][048]|[13579][26])"
+_LEAP_DAY = rf"(\d\d{_FOURTH}|{_FOURTH}00)-02-29"
+_DATE = rf"(\d\d\d\d-({_DAY})|{_LEAP_DAY})([T ]([01]\d|2[0-3]){_CLOCK})?"
 _TIME = rf"\d+{_CLOCK}"
 
 
@@ -31,10 +34,12 @@ def computed(
     return graph.run(list(values), g.apply)(graph.outputs)
 
 
-def label_codes(g: Nodes, x: str, labels: Sequence[str], missing: Sequence[str]) -> str:
+def label_codes(g: Nodes, x: str, column: Column, missing: Sequence[str]) -> str:
     """Look labels up. ONNX cannot tidy text, so the usual other spellings are listed too."""
-    words = _spellings([*labels, *MISSING_WORDS, *missing, "True", "False", "1", "0"])
-    codes = match_labels(words, labels, missing)[0].tolist()
+    words = _spellings(
+        [*column.labels, *column.spellings, *MISSING_WORDS, *missing, "True", "False", "1", "0"]
+    )
+    codes = match_labels(words, column.labels, missing)[0].tolist()
     return _look_up(
         g, x, {w: code for w, code in zip(words, codes, strict=True) if code != UNSEEN}, UNSEEN
     )

@@ -24,6 +24,12 @@ class Target:
     labels: list[str] | None = None  # the classes as they were written
 
     @property
+    def outcomes(self) -> Array:
+        """The targets; or for a classification, a 0 or a 1 for each class."""
+        found: Array = self.y == np.arange(len(self.classes)) if self.classes else self.y
+        return found
+
+    @property
     def task(self) -> str:
         """Either "regression" or "classification"."""
         return "classification" if self.classes else "regression"

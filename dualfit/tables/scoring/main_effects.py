@@ -8,12 +8,14 @@ import numpy as np
 
 from dualfit.errors import DualfitWarning
 from dualfit.graph.checks import Array
+from dualfit.tables.columns import calendar
 from dualfit.tables.columns.values import MISSING, Values
 from dualfit.tables.scoring.study import Study
 
 ROWS = 200  # that are averaged over
 POINTS, MAX_LABELS = 40, 12
 OUTER = 0.01  # the share of rows at each end that the points leave out
+WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
 
 class MainEffect(NamedTuple):
@@ -22,22 +24,45 @@ class MainEffect(NamedTuple):
     column: Values
     points: Array  # numbers, or the codes of the commonest labels
     means: Array
+    is_ordered: bool = False  # whether labels have an order of their own
 
 
-def main_effect(study: Study, name: str) -> MainEffect | None:
-    """Return that of a column; or None, if it has only one value beside missing ones."""
+def main_effects(study: Study, name: str) -> list[MainEffect]:
+    """Return that of a column; for a date, also those of its weekday and its hour."""
     table, estimator = study.data.inputs, study.estimator
     place, column = next(pair for pair in table.columns.items() if pair[1].name == name)
     points = _points(column)
     if len(points) < 2:
-        return None
+        return []
     rows = np.random.default_rng(0).permutation(len(table))[:ROWS]
-    repeated = table.take(np.tile(rows, len(points)))
-    repeated.columns[place] = dataclasses.replace(column, data=np.repeat(points, len(rows)))
     predict = estimator.predict_proba if study.data.target.classes else estimator.predict
-    with warnings.catch_warnings(action="ignore", category=DualfitWarning):  # of made-up rows
-        found = predict(repeated)
-    return MainEffect(column, points, found.reshape(len(points), len(rows), -1).mean(1))
+
+    def means(values: Array) -> Array:
+        """Take the column's values as (points, rows)."""
+        repeated = table.take(np.tile(rows, len(values)))
+        data = np.broadcast_to(values, (len(values), len(rows))).ravel()
+        repeated.columns[place] = dataclasses.replace(column, data=data)
+        with warnings.catch_warnings(action="ignore", category=DualfitWarning):  # of made-up rows
+            found: Array = predict(repeated).reshape(len(values), len(rows), -1).mean(1)
+        return found
+
+    parts = next(own.calendar for own in estimator.plan_.columns if own.position == place)
+    own, values, effects = column.data[rows], points[:, None], []
+    if "weekday" in parts:
+        days = np.arange(len(WEEKDAYS))
+        weekdays = Values(f"{name}: the weekday", "category", days, WEEKDAYS)
+        moved = own - calendar.weekday(np, own) + days[:, None]
+        effects.append(MainEffect(weekdays, days, means(moved), is_ordered=True))
+    if "hour" in parts:
+        hours = np.arange(24.0)
+        moved = np.floor(own) + hours[:, None] / 24
+        effects.append(
+            MainEffect(Values(f"{name}: the hour", "number", hours), hours, means(moved))
+        )
+    if effects:  # each row keeps its own weekday and hour, or those would hide the trend
+        period = len(WEEKDAYS) if "weekday" in parts else 1
+        values = values + (own - values) % period
+    return [MainEffect(column, points, means(values)), *effects]
 
 
 def _points(column: Values) -> Array:

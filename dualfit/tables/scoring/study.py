@@ -68,17 +68,25 @@ class Study:
             options=data.options,
         )
         # The estimator was given the classes' numbers, and always a column for each target.
-        settings = model.estimator["settings"]
+        settings, classes = model.estimator["settings"], target.classes
+        if classes and [str(own).lower() for own in classes] == ["false", "true"]:
+            classes = [False, True]  # as pandas reads them
         if isinstance(weights := getattr(self.estimator, "class_weight", None), dict):
-            by_class = dict(zip(target.classes or (), weights.values(), strict=True))
+            by_class = dict(zip(classes or (), weights.values(), strict=True))
             settings |= arguments.to_json({"class_weight": by_class})
         model.estimator |= {"flat": True, "notes": data.notes}
         assessment = dataclasses.replace(model.assessment, scores=scores)
+        if data.time is not None and assessment.intervals:
+            # The fit's own folds are at random. Later rows may well be further off.
+            for own, latest in zip(
+                assessment.intervals, self.evaluations[0].scores["model"], strict=True
+            ):
+                own.size = max(own.size, latest["mae"] or 0.0)
         saved: TableModel = dataclasses.replace(
             model,
             origin=origin,
             targets=target.names,
-            classes=target.classes,
+            classes=classes,
             assessment=assessment,
         )
         return saved
@@ -138,8 +146,7 @@ def _evaluate(estimator: Any, data: Dataset, split: Split, is_last: bool) -> Eva
     rivals = {"model": estimator}
     if estimator.hidden:
         rivals["linear"] = clone(estimator).set_params(hidden=())
-    # What the constant baseline averages: the targets, or a 0 or a 1 for each class.
-    outcomes = target.y == np.arange(len(target.classes)) if target.classes else target.y
+    outcomes = target.outcomes
     predicted = {name: np.empty(outcomes[held].shape) for name in (*rivals, "constant")}
     folds = np.unique(split.folds[held])
     for fold in folds:

@@ -38,14 +38,19 @@ class Assessor:
             return losses
 
         shares = importances(self.job, self.folds, loss)
-        if not self.job.rows.can_hold_out:
+        if not self.job.rows.can_be_scored:
             return Assessment(shares)
         pairs = zip(y.T, self.predicted.T, strict=True)
         found = [scores.score(scores.regression, *pair, weights) for pair in pairs]
-        nearer = self.predicted + IN_SAMPLE * (self.model.predict(x, verbose=0) - self.predicted)
+        nearer = self.predicted
+        if self.job.rows.single:  # with the user's groups, training rows say nothing of new ones
+            nearer = nearer + IN_SAMPLE * (self.model.predict(x, verbose=0) - nearer)
+        # A row that weighs more in the loss is no likelier to come again.
+        copies, groups = self.job.rows.copies[self.rows], self.job.rows.groups[self.rows]
+        count = len(y) * self.job.rows.evidence / len(self.y)
         floors = [0.0 if has_floor and lowest >= 0 else None for lowest in self.y.min(0)]
         intervals = [
-            Intervals.of(x, own, predicted, weights, floor)
+            Intervals.of(x, own, predicted, copies, count, groups, floor)
             for own, predicted, floor in zip(y.T, nearer.T, floors, strict=True)
         ]
         return Assessment(shares, self._scores(names, found), intervals)
@@ -56,7 +61,7 @@ class Assessor:
         """Return a classification's scores and importances. `weights` are without the classes'."""
         is_several = self.y.shape[1] > 1
 
-        def by_target(rows: Array, predicted: Array) -> list[tuple[Array, Array]]:
+        def targets_and_chances(rows: Array, predicted: Array) -> list[tuple[Array, Array]]:
             y = self.y[rows].astype(int)
             if not is_several:
                 return [(y[:, 0], predicted)]
@@ -65,17 +70,20 @@ class Assessor:
             ]
 
         def loss(rows: Array, predicted: Array) -> Array:
-            right = [p[np.arange(len(y)), y] for y, p in by_target(rows, predicted)]
+            right = [p[np.arange(len(y)), y] for y, p in targets_and_chances(rows, predicted)]
             losses: Array = -np.log(np.maximum(right, scores.LEAST_PROBABILITY)).sum(0)
             return losses
 
         shares = importances(self.job, self.folds, loss)
-        if not self.job.rows.can_hold_out:
+        if not self.job.rows.can_be_scored:
             return Assessment(shares)
         measure = functools.partial(scores.classification, threshold=threshold)
-        pairs = by_target(self.rows, self.predicted)
+        pairs = targets_and_chances(self.rows, self.predicted)
         found = [scores.score(measure, *pair, weights[self.rows]) for pair in pairs]
         return Assessment(shares, self._scores(names, found))
 
     def _scores(self, names: Sequence[str], found: list[scores.Scores]) -> dict[str, Any]:
-        return {"held_out_rows": len(self.rows), "metrics": scores.by_target(names, found)}
+        return {
+            "held_out_rows": int(self.job.rows.copies[self.rows].sum()),
+            "metrics": scores.by_target(names, found),
+        }
