@@ -132,6 +132,10 @@ class Trainer(abc.ABC):
     def forward(self, weights: Array, data: Data) -> Forward:
         """Apply weights of (members, size). If the recipe mixes rows, the data is one batch."""
 
+    def has_a_thread_for_each(self, batch: int, outlook: Outlook) -> bool:
+        """Whether it trains a stack's members side by side, so that even large ones gain by it."""
+        return False
+
 
 def round_up(rows: int) -> int:
     """Round up to 1, 2, 3, 4, 6, 8, 12, 16 and so on, so that a backend meets few shapes."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from dualfit.graph.checks import Array
 from dualfit.graph.recipe import Recipe
-from dualfit.trainer import Block, Data, Forward, Result, Trainer, backend_module
+from dualfit.trainer import Block, Data, Forward, Outlook, Result, Trainer, backend_module
 from dualfit_torch import fast
 
 if TYPE_CHECKING:
@@ -30,14 +30,20 @@ class TorchTrainer(Trainer):
         return _replay_class().devices()
 
     def run(self, state: Array, data: Data, block: Block) -> Result:
-        if self.device == "cpu" and fast.is_worthwhile(self.recipe, block):
-            compiled = self._compiled_loop(block.rows.shape[-1])
-            if compiled and (result := compiled.run(state, data, block)):
-                return result
+        compiled = self._compiled(block.rows.shape[-1], block.outlook)
+        if compiled and (result := compiled.run(state, data, block)):
+            return result
         return self._replay.run(state, data, block)
 
     def forward(self, weights: Array, data: Data) -> Forward:
         return self._replay.forward(weights, data)
+
+    def has_a_thread_for_each(self, batch: int, outlook: Outlook) -> bool:
+        return self._compiled(batch, outlook) is not None
+
+    def _compiled(self, batch: int, outlook: Outlook) -> "CompiledLoop | None":
+        is_wanted = self.device == "cpu" and fast.is_worthwhile(self.recipe, batch, outlook)
+        return self._compiled_loop(batch) if is_wanted else None
 
     @functools.cached_property
     def _replay(self) -> Trainer:

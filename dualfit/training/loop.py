@@ -11,6 +11,8 @@ from dualfit.graph.variables import Variable
 from dualfit.training import plan
 from dualfit.training.run import Run
 
+SIDE_BY_SIDE = 8  # large models in a stack, where each gets a thread
+
 
 def train(runs: Sequence[Run], verbose: Verbose) -> None:
     """Take some runs to their end. One that diverges ends early, with `history.error` set."""
@@ -56,7 +58,12 @@ def stacks(runs: Sequence[Run]) -> list[list[Run]]:
     result = []
     for group in _grouped(runs, _shape_of_step):
         first = group[0]
-        limit = plan.stack_size(first.task.recipe, first.plan.batch, first.learner.device != "cpu")
+        recipe, batch = first.task.recipe, first.plan.batch
+        limit = plan.stack_size(recipe, batch, first.learner.device != "cpu")
+        if limit == 1 and len(group) > 1 and not recipe.is_recurrent:
+            trainer = first.learner.placement.trainer(recipe)
+            if trainer.has_a_thread_for_each(batch, first.outlook(len(runs))):
+                limit = SIDE_BY_SIDE
         count = -(-len(group) // limit)
         result += [group[number::count] for number in range(count)]
     return result

@@ -279,3 +279,11 @@ def test_the_cache_keeps_only_the_entries_that_were_used_last(limit, always, mon
     assert [bool(cache.read(key)) for key in "abc"] == [True, False, True]
     (cache.folder() / "a").chmod(0o666)
     assert cache.read("a") is None
+
+
+def test_large_models_go_side_by_side_and_end_as_each_would_alone(always):
+    (x, y), alone, models = regression(1024, 600), wide(1), [wide(seed) for seed in range(2)]
+    fit_many(models, x, y, batch_size=512)
+    assert always == [2]
+    alone.fit(x, y, batch_size=512)
+    assert identical(alone, models[1])

@@ -17,7 +17,7 @@ to `jobs`, which have the `driver` run it. That needs no torch.
 import os
 
 from dualfit.graph.recipe import Recipe
-from dualfit.trainer import Block
+from dualfit.trainer import Outlook
 
 # Past these, a step is large products and little else, at which torch's own libraries are best.
 MAX_PARAMETERS = 2**22
@@ -31,18 +31,17 @@ class NotCompilableError(Exception):
     """A step has something that the table lacks."""
 
 
-def is_worthwhile(recipe: Recipe, block: Block) -> bool:
+def is_worthwhile(recipe: Recipe, batch: int, outlook: Outlook) -> bool:
     """Whether to compile. It rests on the plan alone, so a program repeats its results exactly."""
-    if block.outlook.stock_kernels or recipe.dtype != "float32":
+    if outlook.stock_kernels or recipe.dtype != "float32":
         return False
-    batch = block.rows.shape[-1]
     products = batch * recipe.products
-    if recipe.size > MAX_PARAMETERS or products > MAX_PRODUCTS or block.outlook.steps < MIN_STEPS:
+    if recipe.size > MAX_PARAMETERS or products > MAX_PRODUCTS or outlook.steps < MIN_STEPS:
         return False
     on_calls = 5e-6 * len(recipe.widths) + 2e-10 * batch * sum(recipe.widths)
     on_the_update, on_products = 1e-9 * recipe.size, 1e-11 * products
     saved = on_calls + on_the_update + on_products  # roughly, in seconds a step
-    if block.outlook.longest_block:
-        saved -= 1e-4 / block.outlook.longest_block  # each block is slower to start
-    is_repaid = block.outlook.steps * saved >= MIN_SECONDS_SAVED
+    if outlook.longest_block:
+        saved -= 1e-4 / outlook.longest_block  # each block is slower to start
+    is_repaid = outlook.steps * saved >= MIN_SECONDS_SAVED
     return is_repaid and os.environ.get("DUALFIT_FAST") != "0"
