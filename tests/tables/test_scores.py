@@ -150,8 +150,7 @@ def test_a_wide_table_gives_a_short_report_and_a_short_repr(fit):
     assert len(text.splitlines()) < 70
     assert "e+0" not in text
     assert "1,188 more inputs" in text
-    lines = repr(dualfit.load("m")).splitlines()
-    assert len(lines) == 2 and max(map(len, lines)) < 120
+    assert repr(dualfit.load("m")) == "DenseRegressor(effort=1.0, hidden=(), random_state=0)"
 
 
 @pytest.mark.parametrize(

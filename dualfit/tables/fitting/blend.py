@@ -61,15 +61,19 @@ def regression(job: Job, y: Array) -> Fitted:
         smooth = _curves(ensemble, SMOOTH_NUMBERS, *on_logarithms)._replace(link=link)
     else:
         smooth = _curves(ensemble, SMOOTH_NUMBERS, *base)
-    has_tails = not all(item.linear and item.hidden for item in job.inputs)
-    line, _ = _ridge(ensemble, "linear", standard) if has_tails else base
+    differs = job.rows.common.any() or not all(own.linear and own.hidden for own in job.inputs)
+    line, _ = _ridge(ensemble, "linear", standard) if differs else base
     parts = [line, smooth, _curves(ensemble, SHARP_NUMBERS, *base)]
 
     held = np.concatenate(ensemble.folds[1])
     missed = np.array([standard[held] - held_outputs(ensemble, part) for part in parts])
     biases = np.average(missed, 1, job.weights[held])  # as a logarithm and Huber's loss leave
     biases[0] = 0
-    shares = np.transpose([_shares(own, job.weights[held]) for own in (missed - biases[:, None]).T])
+    # The rows of one of the user's groups share their luck.
+    count = len(held) if job.rows.single else len(np.unique(job.rows.groups[held]))
+    shares = np.transpose(
+        [_shares(own, job.weights[held], count) for own in (missed - biases[:, None]).T]
+    )
     if not job.rows.can_be_scored:  # nothing bears the networks out
         shares = np.outer(LINE_ALONE, np.ones(len(level)))
     parts = [part.times(share) for part, share in zip(parts, shares, strict=True)]
@@ -94,27 +98,31 @@ def _ridge(ensemble: Ensemble, role: Literal["linear", "hidden"], y: Array) -> t
     """
     job, held = ensemble.job, ensemble.folds[1]
     z, used = job.standardized(role, "float64")
-    slopes, unseen = ridge(z, y, job.weights)
+    weights = job.rows.tempered if role == "hidden" else job.weights
+    common = job.rows.common
+
+    def fit(rows: Array | slice) -> tuple[Array, Array, Array]:
+        own = weights[rows] / weights[rows].mean()
+        centre, level = (np.average(values[rows], 0, own) for values in (z, y))
+        slopes, unseen = ridge(z[rows] - centre, y[rows] - level, own)
+        return slopes, level - centre @ slopes, unseen + level
+
+    slopes, intercept, unseen = fit(slice(None))
+    unseen[common] = z[common] @ slopes + intercept  # no fold is without these
     if job.rows.single is None and job.rows.can_hold_out:
         # Leaving out one row would leave in the rest of its group.
-        def fit(rows: Array) -> tuple[Array, Array]:
-            weights = job.weights[rows] / job.weights[rows].mean()
-            centre, level = (np.average(own[rows], 0, weights) for own in (z, y))
-            kernel, _ = ridge(z[rows] - centre, y[rows] - level, weights)
-            return kernel, level - centre @ kernel
-
-        return _by_fold(ensemble, z, used, fit), y - unseen
+        return _by_fold(ensemble, z, used, lambda rows: fit(rows)[:2]), y - unseen
     line = [job.widen(slopes, used)] * len(held)
-    return Part(line, np.zeros(y.shape[1]), [unseen[rows] for rows in held]), y - unseen
+    return Part(line, intercept, [unseen[rows] for rows in held]), y - unseen
 
 
 def _curves(ensemble: Ensemble, style: Style, line: Part, missed: Array) -> Part:
-    size = moments(missed, ensemble.job.weights)[1] + EXACT_LINE
+    size = moments(missed, ensemble.job.rows.tempered)[1] + EXACT_LINE
     networks = ensemble.train(style, missed / size, missed.shape[1], losses.Huber(HUBER_DELTA))
     return line._replace(networks=[scaled(weights, size) for weights in networks])
 
 
-def _shares(missed: Array, weights: Array) -> Array:
+def _shares(missed: Array, weights: Array, count: int) -> Array:
     """Return the shares, none negative and 1 in all, from what each part misses of each row."""
     missed = missed * np.sqrt(weights)[:, None]
     noise = np.sqrt(np.square(missed).mean(0)).min() + EXACT_LINE
@@ -125,10 +133,8 @@ def _shares(missed: Array, weights: Array) -> Array:
     shares /= shares.sum()
     # By luck alone, networks seem to gain a little. Leave the line only as far as they gain more.
     line, blend = (np.square(missed @ own).mean() + EXACT_LINE**2 for own in (LINE_ALONE, shares))
-    evidence = len(missed) * (1 - blend / line)
-    luck = (
-        GAIN_BY_CHANCE * min(1, FEW_ROWS / len(missed)) ** 0.5
-    )  # with more, trusting luck costs little
+    evidence = count * (1 - blend / line)
+    luck = GAIN_BY_CHANCE * min(1, FEW_ROWS / count) ** 0.5  # with more, trusting luck costs little
     trust = 1 - (luck / evidence) ** 2 if evidence > luck else 0
     found: Array = LINE_ALONE + trust * (shares - LINE_ALONE)
     return found

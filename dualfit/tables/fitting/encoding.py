@@ -24,7 +24,7 @@ class Encoding(NamedTuple):
     clipped: Array  # places among the prepared columns
     scales: Array
     binned: Array  # likewise, one for each bin
-    corners: Array  # (4, bins)
+    corners: Array  # (6, bins): the four, and then its least and its greatest height
     means: Array
 
     @property
@@ -37,9 +37,12 @@ class Encoding(NamedTuple):
         clipped = scaled / ops.sqrt(1 + ops.square(scaled / CLIP))
         if not len(self.binned):
             return clipped
-        values, (start, full, leave, end) = ops.take(x, self.binned, axis=1), self.corners
+        values = ops.take(x, self.binned, axis=1)
+        start, full, leave, end, least, most = self.corners
         heights = ops.minimum((values - start) / (full - start), (end - values) / (end - leave))
-        return ops.concatenate([clipped, ops.clip(heights, 0, 1) - self.means], axis=1)
+        return ops.concatenate(
+            [clipped, ops.minimum(ops.maximum(heights, least), most) - self.means], axis=1
+        )
 
     def with_bins(self, places: list[int], corners: list[Array], x: Array) -> "Encoding":
         """Add some bins, centred on some rows."""
@@ -62,7 +65,7 @@ def learn_encoding(job: Job, y: Array) -> Encoding:
     scales = [_scale(x[:, place], job.inputs[place].indicator) for place in used]
     if not len(used):
         used, scales = np.zeros(1, np.intp), [0.0]
-    encoding = Encoding(used, np.array(scales), np.empty(0, np.intp), np.empty((4, 0)), np.empty(0))
+    encoding = Encoding(used, np.array(scales), np.empty(0, np.intp), np.empty((6, 0)), np.empty(0))
 
     numbers = [n for n in used.tolist() if job.inputs[n].binned and not _has_two_values(x[:, n])]
     if not numbers:
@@ -71,10 +74,18 @@ def learn_encoding(job: Job, y: Array) -> Encoding:
     count = int(min(MAX_BINS, BINS_PER_ROOT * rows**0.5, room))
     places, corners = [], []
     for place in numbers if count > 1 else []:
-        for start, full in quantile_bins(x[:, place], count):
-            places.append(place)
-            corners.append(np.array([start, full, *OPEN_END]))
+        own = np.array([[*ends, *OPEN_END, 0, 1] for ends in quantile_bins(x[:, place], count)])
+        if len(own):  # the outer bins go on for their own width, so that a curve keeps its slope
+            own[0, -2], own[-1, -1] = -1, 2
+        places += [place] * len(own)
+        corners += list(own)
     encoding = encoding.with_bins(places, corners, x)
+
+    if job.rows.single is None:  # a range of what never changes in a group would only name groups
+        _, first, own = np.unique(job.rows.groups[sample], return_index=True, return_inverse=True)
+        numbers = [n for n in numbers if (x[:, n] != x[first[own], n]).any()]
+        if not numbers:
+            return encoding
 
     # What is left after a smooth curve for each column shows where finer bins are wanted.
     z = np.asarray(encoding(x))
@@ -82,7 +93,9 @@ def learn_encoding(job: Job, y: Array) -> Encoding:
     left = y - ridge(z - np.average(z, 0, weights), y, weights / weights.mean())[1]
     calendars = [job.inputs[place].calendar for place in numbers]
     found = significant_ranges(x[:, numbers], calendars, left, weights / weights.mean())
-    return encoding.with_bins([numbers[n] for n, _ in found], [own for _, own in found], x)
+    return encoding.with_bins(
+        [numbers[n] for n, _ in found], [np.append(own, [0, 1]) for _, own in found], x
+    )
 
 
 def _scale(values: Array, is_indicator: bool) -> float:

@@ -128,7 +128,8 @@ class Ensemble:
         )
         for model, _ in members:
             model.compile(AdamW(rate, WEIGHT_DECAY, beta_2=BETA_2), loss)
-        weights = job.weights.astype(np.float32)
+        # Tempered, or a few much-copied rows would be all that the networks learn.
+        weights = job.rows.tempered.astype(np.float32)
         histories = fit_many(
             [model for model, _ in members],
             self.z,

@@ -32,6 +32,7 @@ class Rows:
     unit: float  # what a weight of 1 here is in the user's weights
     groups: Array  # numbers from 0; rows of one group are held out together
     common: Array  # whether every network trains on a row, even the one that is scored on it
+    tempered: Array  # the weights, with no inputs counting for more than makes them common
     evidence: float  # how many observations the rows amount to
     single: float | None  # the weight of one of them; None if the user's groups must stay whole
 
@@ -91,15 +92,17 @@ def distinct_rows(columns: Iterable[Array], y: Array, weights: Array, groups: Ar
         own_groups = same[first]
     even = merged / merged.mean()
     single = float(np.min(even / np.bincount(places))) if groups is None else None
+    tempered = even * np.where(common, max(MANY_COPIES, COMMON_SHARE * len(kept)) / copies, 1)
     return Rows(
-        kept[first],
-        np.bincount(places),
-        even,
-        merged.mean() * largest,
-        own_groups,
-        common,
-        float(evidence),
-        single,
+        places=kept[first],
+        copies=np.bincount(places),
+        weights=even,
+        unit=merged.mean() * largest,
+        groups=own_groups,
+        common=common,
+        tempered=tempered / tempered.mean() if common.any() else even,
+        evidence=float(evidence),
+        single=single,
     )
 
 

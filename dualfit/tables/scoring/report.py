@@ -10,10 +10,11 @@ from dualfit.tables.columns.values import written
 from dualfit.tables.scoring.equations import Equation, equations
 from dualfit.tables.scoring.study import Evaluation, Study
 
-MAX_LINES = 25  # of columns, classes, notes or terms; --json has them all
+MAX_LINES = 25  # of columns, classes or notes; --json has them all
+MAX_TERMS = 18
 WIDTH = 100
 EQUATION_DIGITS = 6
-MAX_IMPORTANT, LEAST_SHARE, BAR = 10, 0.005, 30
+MAX_IMPORTANT, LEAST_SHARE, BAR = 8, 0.005, 30
 IMPORTANCE = "Which columns matter, by how much shuffling each worsens held-out predictions."
 
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "r2": "R2", "accuracy": "Accuracy", "auc": "AUC"}
@@ -58,9 +59,9 @@ def _paragraph(lines: list[str]) -> Report:
     return Report("", (), (), "", lines)
 
 
-def _folded(lines: list[str], what: str, indent: str = "") -> list[str]:
-    more = len(lines) - MAX_LINES
-    return lines if more <= 1 else [*lines[:MAX_LINES], f"{indent}... and {more:,} more {what}."]
+def _folded(lines: list[str], what: str, most: int = MAX_LINES, indent: str = "") -> list[str]:
+    more = len(lines) - most
+    return lines if more <= 1 else [*lines[:most], f"{indent}... and {more:,} more {what}."]
 
 
 def _result(study: Study) -> list[str]:
@@ -200,4 +201,7 @@ def _equation(name: str, equation: Equation) -> list[str]:
     whole = " ".join([start, *terms])
     if len(whole) <= WIDTH:
         return [whole]
-    return [start, *_folded([f"    {term}" for term in terms], "terms, which --json lists", "    ")]
+    return [
+        start,
+        *_folded([f"    {term}" for term in terms], "terms, which --json lists", MAX_TERMS, "    "),
+    ]
