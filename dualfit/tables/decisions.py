@@ -6,12 +6,8 @@ from dualfit.errors import SettingError
 from dualfit.graph import checks
 from dualfit.graph.checks import Array
 
-_between = checks.number("a probability above 0 and below 1", lambda value: 0 < value < 1)
-
-
-def check_probability(label: str, value: object) -> float:
-    """Check a threshold or a coverage."""
-    return _between(label, value)
+# For a threshold or a coverage.
+check_probability = checks.number("a probability above 0 and below 1", lambda value: 0 < value < 1)
 
 
 def check_threshold(threshold: object, classes: int) -> float | None:

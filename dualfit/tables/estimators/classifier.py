@@ -13,7 +13,7 @@ from dualfit.errors import DataError, SettingError
 from dualfit.graph.checks import Array
 from dualfit.tables import arguments
 from dualfit.tables.columns.learning import Purpose
-from dualfit.tables.decisions import check_threshold, decide, decide_each
+from dualfit.tables.decisions import check_threshold
 from dualfit.tables.estimators.base import DenseEstimator
 from dualfit.tables.fitting import blend, lines
 from dualfit.tables.fitting.assessor import Assessor
@@ -137,16 +137,17 @@ class DenseClassifier(ClassifierMixin, DenseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         """Return each row's probability of each of `classes_`."""
-        found = self._outputs(X)
-        return found if len(self.classes_) > 1 else np.ones((len(found), 1))
+        return self._decisions(X)[1]
 
     def predict(self, X: Any) -> Array:
         """Return each row's class; or for several labels, a 0 or a 1 for each."""
-        found, threshold = self.predict_proba(X), self._outcomes()[1]
-        if self._several:
-            return decide_each(found, threshold)
-        labels: Array = self.classes_[decide(found, threshold)]
+        chosen = self._decisions(X)[0]
+        labels: Array = chosen if self._several else self.classes_[chosen[:, 0]]
         return labels
+
+    def _decisions(self, x: Any) -> tuple[Array, Array]:
+        outputs = self._outputs(x)
+        return self._for_predicting().decisions(outputs)
 
     def _outcomes(self) -> tuple[list[Any], float | None, int]:
         count = len(self.classes_)
